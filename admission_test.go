@@ -9,13 +9,15 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/redlock/redlock/internal/node"
+	"github.com/redlock/redlock/internal/members"
+	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/testbed"
 )
 
 const metaKey = "__redlock:meta"
 
 func TestDataLossAdmitsNoSecondHolder(t *testing.T) {
+	t.Parallel()
 	losses := map[string]func(testbed.Node) error{
 		"blank": testbed.Node.Restart, "old file": testbed.Node.Restore, "flush": testbed.Node.Flush,
 	}
@@ -50,6 +52,7 @@ func TestDataLossAdmitsNoSecondHolder(t *testing.T) {
 }
 
 func TestEvictionPutsANodeOut(t *testing.T) {
+	t.Parallel()
 	b := realBed(t, 3, "--maxmemory", "4mb", "--maxmemory-policy", "volatile-lru")
 	c := b.warm(func(cfg *Config) { cfg.MaxTTL = time.Minute })
 	c.take("x")
@@ -106,13 +109,14 @@ func TestPromotedReplicaStaysOut(t *testing.T) {
 }
 
 func TestOneServerCountsOnce(t *testing.T) {
+	t.Parallel()
 	b := realBed(t, 1)
 	addr := b.nodes[0].Addr()
 	alias := testbed.NewLink(b.nodes[0])
 	defer alias.Close()
 	for _, addrs := range [][]string{{addr, addr, addr}, {addr + "/1", addr + "/2", addr + "/3"}, {addr, alias.Addr()}} {
 		_, err := b.direct(addrs, Config{})
-		b.is(err)
+		b.is(err, ErrConfig)
 		b.says(err, addrs[0], addrs[1], "same server")
 	}
 
@@ -125,7 +129,7 @@ func TestOneServerCountsOnce(t *testing.T) {
 	b.must(err)
 	defer func() { b.must(c.Close()) }()
 	_, err = c.Lock(b.timeout(3*testTTL), "x")
-	b.is(err)
+	b.is(err, ErrConfig)
 	b.says(err, addr, "same server")
 }
 
@@ -151,7 +155,7 @@ func TestTryLockAdmitsNodesWhoseQuarantineIsOver(t *testing.T) {
 			b.must(n.Restart())
 		}
 		b.client().status("")
-		time.Sleep(quarantine(testTTL) + time.Millisecond)
+		time.Sleep(members.Quarantine(testTTL) + time.Millisecond)
 		_, err := b.client().TryLock(b.ctx, "x")
 		b.must(err)
 	})
@@ -162,7 +166,7 @@ func TestCloseFinishesAnAdmission(t *testing.T) {
 	everywhere(t, 3, func(b *bed) {
 		b.must(b.nodes[0].Restart())
 		b.client().status("")
-		time.Sleep(quarantine(testTTL) + time.Millisecond)
+		time.Sleep(members.Quarantine(testTTL) + time.Millisecond)
 		c := b.client()
 		c.set(testbed.Faults{Delay: 20 * time.Millisecond})
 		c.status("")
@@ -174,6 +178,7 @@ func TestCloseFinishesAnAdmission(t *testing.T) {
 }
 
 func TestNodeThatIsOutDoesNotRenew(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		l := b.warm().take("x")
 		b.must(b.nodes[0].Flush())
@@ -217,7 +222,7 @@ func TestSilenceIsNoReasonToTrustTheClocks(t *testing.T) {
 		b.must(b.nodes[0].Restart())
 		began := time.Now()
 		b.eventually("the fallback", func() bool { return c.status("").Nodes[0].Voting })
-		if waited := time.Since(began); waited < 2*quarantine(testTTL) {
+		if waited := time.Since(began); waited < 2*members.Quarantine(testTTL) {
 			b.Fatalf("admitted without a voting majority after %v", waited)
 		}
 		c.token("x")
@@ -225,6 +230,7 @@ func TestSilenceIsNoReasonToTrustTheClocks(t *testing.T) {
 }
 
 func TestFallbackAdmitsAllTheNodesThatWentOutTogether(t *testing.T) {
+	t.Parallel()
 	simulated(t, 5, func(b *bed) {
 		c := b.warm()
 		b.nodes[4].Kill()
@@ -235,7 +241,7 @@ func TestFallbackAdmitsAllTheNodesThatWentOutTogether(t *testing.T) {
 		}
 		began := time.Now()
 		c.take("x")
-		b.took("Lock", began, quarantine(testTTL)+300*time.Millisecond, 0)
+		b.took("Lock", began, members.Quarantine(testTTL)+300*time.Millisecond, 0)
 	})
 }
 
@@ -288,14 +294,15 @@ func TestStaleAdmissionIsIgnored(t *testing.T) {
 }
 
 func TestReseedUsesOnlyASurveyTakenAfterTheQuarantine(t *testing.T) {
+	t.Parallel()
 	simulated(t, 3, func(b *bed) {
 		slow, other := b.warm(func(cfg *Config) { cfg.NodeTimeout = time.Minute }), b.warm()
 		askNode0 := func() {
-			slow.nodes[0].Submit(&node.Call{Op: &node.Op{Kind: node.Read, Target: node.NewTarget("", "")}}, time.Now())
+			slow.quorum.nodes.Ask(0, script.Op{Kind: script.Read, Target: script.NewTarget("", "")})
 		}
 		b.must(b.nodes[0].Flush())
 		askNode0()
-		time.Sleep(quarantine(testTTL))
+		time.Sleep(members.Quarantine(testTTL))
 
 		// Its survey reads nodes 1 and 2, and it hears of that much later.
 		slow.set(testbed.Faults{Delay: 6 * testTTL}, 1, 2)
@@ -308,7 +315,7 @@ func TestReseedUsesOnlyASurveyTakenAfterTheQuarantine(t *testing.T) {
 		before := other.leap("x", 0, 1)
 		b.must(withCause(other.Close(), b.nodes[0].Flush()))
 		askNode0()
-		time.Sleep(quarantine(testTTL))
+		time.Sleep(members.Quarantine(testTTL))
 		askNode0()
 		time.Sleep(2 * testTTL)
 
@@ -321,16 +328,18 @@ func TestReseedUsesOnlyASurveyTakenAfterTheQuarantine(t *testing.T) {
 }
 
 func TestNewerFormatIsRefused(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 1, func(b *bed) {
 		c := b.warm()
 		b.must(b.raw(0).HSet(b.ctx, metaKey, "format", "2").Err())
 		err := c.Do(b.ctx, "x", func(context.Context, int64) error { return nil })
-		b.is(err)
+		b.is(err, ErrConfig)
 		b.says(err, "upgrade this client")
 	})
 }
 
 func TestShortLivedClientsRecordAFailedReseed(t *testing.T) {
+	t.Parallel()
 	simulated(t, 3, func(b *bed) {
 		b.must(b.warm().Close())
 		b.nodes[2].Kill()

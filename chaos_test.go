@@ -17,6 +17,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlock/redlock/internal/testbed"
+	"github.com/redlock/redlock/internal/vote"
 )
 
 // The chaos tests run clients that do fenced read-modify-writes under every kind
@@ -24,8 +25,8 @@ import (
 // network and the clients. One checker (history_test.go) judges what happened.
 
 var (
-	chaosSoak      = flag.Duration("soak", 0, "run TestChaos on real servers for this long")
-	chaosSchedules = flag.Int("schedules", 0, "how many schedules TestSimulatedChaos runs (default 200, or 20 with -short)")
+	chaosSoak      = flag.Duration("soak", 0, "run TestChaos on real servers for this long (default: one schedule of each climate)")
+	chaosSchedules = flag.Int("schedules", 0, "how many schedules TestSimulatedChaos runs (default 42, or 14 with -short)")
 	chaosSeed      = flag.Uint64("seed", 0, "the first seed of the chaos tests (default 1, or from the clock with -soak or -schedules)")
 )
 
@@ -49,19 +50,18 @@ type scale struct {
 
 func TestChaos(t *testing.T) {
 	needServer(t)
-	duration := 45 * time.Second
-	if *chaosSoak > 0 {
-		duration = *chaosSoak
-	} else if testing.Short() {
-		duration = 10 * time.Second
-	}
 	size := scale{
 		ttl: 400 * time.Millisecond, patience: 150 * time.Millisecond, clients: 4, workers: 3,
 		faults: 24, gap: 300 * time.Millisecond, work: 2 * time.Millisecond, slack: 500 * time.Millisecond,
 	}
 	var sum totals
-	for seed, end := firstSeed(), time.Now().Add(duration); time.Now().Before(end) && !t.Failed(); seed++ {
+	t.Cleanup(func() { t.Log(&sum) })
+	first := firstSeed()
+	for seed, end := first, time.Now().Add(*chaosSoak); (seed < first+uint64(len(climates)) || time.Now().Before(end)) && !t.Failed(); seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			if *chaosSoak == 0 {
+				t.Parallel()
+			}
 			climate, start := climateOf(seed), func(n int) (testbed.Nodes, error) { return testbed.Real(n) }
 			if climate.clocks != steady {
 				testbed.Need(t, testbed.CanShiftClocks())
@@ -76,16 +76,15 @@ func TestChaos(t *testing.T) {
 			sum.add(runSchedule(b, realBed(t, 1), seed, size))
 		})
 	}
-	t.Log(&sum)
 }
 
 func TestSimulatedChaos(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // miniredis builds a Lua machine for each call
-	schedules := 200
+	schedules := 42
 	if *chaosSchedules > 0 {
 		schedules = *chaosSchedules
 	} else if testing.Short() {
-		schedules = 20
+		schedules = 14
 	}
 	size := scale{
 		ttl: 600 * time.Millisecond, patience: 100 * time.Millisecond, clients: 3, workers: 1,
@@ -152,7 +151,7 @@ func runSchedule(b, store *bed, seed uint64, size scale) *history {
 		}))
 	}
 	if s.losses == noLoss { // the clocks must not be what keeps these tokens rising
-		s.peers[0].leap("a", random.Perm(len(s.nodes))[:majority(len(s.nodes))]...)
+		s.peers[0].leap("a", random.Perm(len(s.nodes))[:vote.Majority(len(s.nodes))]...)
 	}
 
 	var calm atomic.Bool

@@ -82,7 +82,7 @@ func TestDocumentedACLIsEnough(t *testing.T) {
 		b.Fatal(keyspace)
 	}
 	_, err = b.direct(addrs, Config{})
-	b.is(err)
+	b.is(err, ErrConfig)
 	b.says(err, "check Prefix")
 }
 
@@ -101,7 +101,7 @@ func TestUserWithoutInfoNeedsTrustNodes(t *testing.T) {
 	b := realBed(t, 3)
 	addrs := b.addUser("blind", "~* &* +@all -info")
 	_, err := b.direct(addrs, Config{})
-	b.is(err)
+	b.is(err, ErrConfig)
 	b.says(err, "ACL SETUSER", "+info", "TrustNodes")
 
 	c, err := b.direct(addrs, Config{TrustNodes: true})
@@ -119,6 +119,7 @@ func TestUserWithoutInfoNeedsTrustNodes(t *testing.T) {
 }
 
 func TestPrefixesAreSeparate(t *testing.T) {
+	t.Parallel()
 	simulated(t, 3, func(b *bed) {
 		b.client(func(cfg *Config) { cfg.Prefix = "a:" }).take("x")
 		b.client(func(cfg *Config) { cfg.Prefix = "b:" }).take("x", MaxWait(0))
@@ -182,6 +183,7 @@ func (b *bed) borrowing(nodes ...*redis.Client) *Client {
 }
 
 func TestCallersClientCannotHoldUpACall(t *testing.T) {
+	t.Parallel()
 	b := realBed(t, 1)
 	c := b.borrowing(redis.NewClient(&redis.Options{Addr: b.nodes[0].Addr(), ReadTimeout: -1}))
 	b.exercise(c)
@@ -192,6 +194,7 @@ func TestCallersClientCannotHoldUpACall(t *testing.T) {
 }
 
 func TestFullNodeStillRenewsAndReleases(t *testing.T) {
+	t.Parallel()
 	b := realBed(t, 1)
 	c := b.warm(longTTL)
 	held, read := c.take("held"), c.take("read", Shared())
@@ -247,6 +250,7 @@ func TestReplacingANode(t *testing.T) {
 }
 
 func TestReplicasAndClustersAreRefused(t *testing.T) {
+	t.Parallel()
 	master := realBed(t, 1)
 	host, port, _ := net.SplitHostPort(master.nodes[0].Addr())
 	replica, cluster := freshBed(t, 1, "--replicaof", host, port), freshBed(t, 1, "--cluster-enabled", "yes")
@@ -255,7 +259,7 @@ func TestReplicasAndClustersAreRefused(t *testing.T) {
 	})
 	refused := func(b *bed, says string) {
 		_, err := b.direct(b.nodes.Addrs(), Config{})
-		b.is(err)
+		b.is(err, ErrConfig)
 		b.says(err, says, "list independent")
 	}
 	refused(replica, "replica")

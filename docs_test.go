@@ -25,6 +25,7 @@ func readAll(t *testing.T, patterns ...string) map[string]string {
 
 // The manual's Go and SQL are copies of code that the tests run.
 func TestManualQuotesTestedCode(t *testing.T) {
+	t.Parallel()
 	if _, err := os.Stat("integration"); err != nil {
 		t.Skip("a downloaded module lacks the modules nested in it")
 	}

@@ -4,42 +4,59 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
-	"github.com/hashicorp/go-multierror"
-
-	"github.com/redlock/redlock/internal/node"
+	"github.com/redlock/redlock/internal/members"
+	"github.com/redlock/redlock/internal/script"
 )
 
-// The errors that a caller may act on; test for them with [errors.Is]. Any other
-// error from this package is a mistake in the call or the set-up, and says which.
+// The errors that a caller may act on; test for them with [errors.Is].
 var (
 	// ErrTaken means that someone else holds the lock or is waiting for it.
 	ErrTaken = errors.New("redlock: lock is taken")
 	// ErrNoQuorum means that no majority of the nodes voted in time.
-	ErrNoQuorum = errors.New("redlock: no quorum")
+	ErrNoQuorum = members.ErrNoQuorum
 	// ErrLost means that the lock ended before Unlock. Loss is final.
 	ErrLost = errors.New("redlock: lock lost")
 	// ErrStale means that a later holder has claimed the fence.
 	ErrStale = errors.New("redlock: stale fencing token")
 	// ErrClosed means that the client was closed.
 	ErrClosed = errors.New("redlock: client closed")
+	// ErrConfig means that waiting cannot help: a bad option, a wrong password, a
+	// name that is a data key. The text says what can.
+	ErrConfig = script.ErrConfig
 )
 
 var (
-	errUnrenewed = fmt.Errorf("%w: it could not be renewed on a majority in time", ErrLost)
-	errMaxHold   = fmt.Errorf("%w: it was held for MaxHold", ErrLost)
-	errBroken    = fmt.Errorf("%w: it was broken", ErrLost)
-	errUnlocked  = fmt.Errorf("redlock: unlocked: %w", context.Canceled)
-	errTooSlow   = fmt.Errorf("%w: the nodes answered too slowly for this TTL; use a longer one", ErrNoQuorum)
-	errPending   = errors.New("no answer yet")
-	errRival     = errors.New("another owner has the key")
+	errUnrenewed   = fmt.Errorf("%w: it could not be renewed on a majority in time", ErrLost)
+	errMaxHold     = fmt.Errorf("%w: it was held for MaxHold", ErrLost)
+	errBroken      = fmt.Errorf("%w: it was broken", ErrLost)
+	errUnlocked    = fmt.Errorf("redlock: unlocked: %w", context.Canceled)
+	errLostToClose = fmt.Errorf("%w: %w", ErrLost, ErrClosed)
 )
+
+// A SettingError is an [ErrConfig] in the arguments of a call, found before any I/O.
+type SettingError struct {
+	Setting string // a field of [Config], an [Option], "Name" or "Nodes"
+	Problem string // what is wrong with it and what to do; it reads on from the setting
+}
+
+func (e *SettingError) Error() string { return "redlock: " + e.Setting + " " + e.Problem }
+
+// Unwrap returns [ErrConfig].
+func (e *SettingError) Unwrap() error { return ErrConfig }
+
+func badSetting(setting, format string, args ...any) error {
+	return &SettingError{setting, fmt.Sprintf(format, args...)}
+}
+
+func configError(format string, args ...any) error {
+	return &script.ConfigError{Reason: "redlock: " + fmt.Sprintf(format, args...)}
+}
 
 // A takenError names the holder. It is formatted only if someone reads it.
 type takenError struct {
 	name string
-	by   node.Hold // zero if only waiters are in the way
+	by   script.Hold // zero if only waiters are in the way
 }
 
 func (e *takenError) Unwrap() error { return ErrTaken }
@@ -67,27 +84,4 @@ func withCause(err, cause error) error {
 		return err
 	}
 	return fmt.Errorf("%w (%w)", err, cause)
-}
-
-// nodeErrors gathers errors by address, on one line.
-type nodeErrors struct{ all *multierror.Error }
-
-func (e *nodeErrors) add(addr string, err error) {
-	e.all = multierror.Append(e.all, fmt.Errorf("%s: %w", addr, err))
-	e.all.ErrorFormat = func(errs []error) string {
-		texts := make([]string, len(errs))
-		for i, err := range errs {
-			texts[i] = err.Error()
-		}
-		return strings.Join(texts, "; ")
-	}
-}
-
-func isRefusal(err error) bool {
-	_, ok := errors.AsType[*node.Refusal](err)
-	return ok
-}
-
-func twins(a, b string) error {
-	return &node.Refusal{Reason: fmt.Sprintf("%s and %s are the same server, which must vote only once; list each server once", a, b)}
 }

@@ -28,9 +28,3 @@ type Event struct {
 	Duration time.Duration
 	Err      error
 }
-
-func (c *Client) emit(e Event) {
-	if c.cfg.OnEvent != nil {
-		c.cfg.OnEvent(e)
-	}
-}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock/internal/testbed"
+	"github.com/redlock/redlock/internal/vote"
 )
 
 // A climate is the faults that a schedule may use, which decide the promises
@@ -32,16 +33,16 @@ const (
 	jumping clocks = "jumping"
 )
 
-func climateOf(seed uint64) climate {
-	return []climate{
-		{calm: true, losses: noLoss, clocks: steady},
-		{losses: anyLoss, clocks: steady},
-		{losses: noLoss, clocks: jumping},
-		{losses: anyLoss, clocks: skewed},
-		{losses: noLoss, clocks: steady},
-		{losses: anyLoss, clocks: steady},
-		{losses: anyLoss, clocks: skewed},
-	}[seed%7]
+func climateOf(seed uint64) climate { return climates[seed%uint64(len(climates))] }
+
+var climates = []climate{
+	{calm: true, losses: noLoss, clocks: steady},
+	{losses: anyLoss, clocks: steady},
+	{losses: noLoss, clocks: jumping},
+	{losses: anyLoss, clocks: skewed},
+	{losses: noLoss, clocks: steady},
+	{losses: anyLoss, clocks: steady},
+	{losses: anyLoss, clocks: skewed},
 }
 
 // promises returns what must hold in the climate. Tokens, fences and progress
@@ -75,7 +76,7 @@ func (s *schedule) inject(random *rand.Rand) {
 // some picks nodes: mostly a minority, sometimes a majority or all.
 func (s *schedule) some(random *rand.Rand) []int {
 	n := len(s.nodes)
-	return random.Perm(n)[:[]int{1, 1, 1, (n - 1) / 2, (n - 1) / 2, majority(n), n}[random.IntN(7)]]
+	return random.Perm(n)[:[]int{1, 1, 1, (n - 1) / 2, (n - 1) / 2, vote.Majority(n), n}[random.IntN(7)]]
 }
 
 func (s *schedule) somePeer(random *rand.Rand) *peer { return s.peers[random.IntN(len(s.peers))] }

@@ -37,6 +37,7 @@ func TestTokensRiseAcrossChangingMajorities(t *testing.T) {
 }
 
 func TestTokensKeepAllTheirDigits(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 1, func(b *bed) {
 		c := b.warm()
 		const floor = 1<<53 - 6
@@ -52,6 +53,7 @@ func TestTokensKeepAllTheirDigits(t *testing.T) {
 }
 
 func TestTokenTakesOneRound(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 5, func(b *bed) {
 		c := b.warm()
 		for _, name := range names("n", 20) {
@@ -144,6 +146,7 @@ func (b *bed) account() (rdb *redis.Client, expect func(int)) {
 }
 
 func TestFenceClaimsAtTheRead(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 1, func(b *bed) {
 		rdb, expect := b.account()
 		bRead, aWrote, bDone := make(chan struct{}), make(chan struct{}), make(chan error)
@@ -165,6 +168,7 @@ func TestFenceClaimsAtTheRead(t *testing.T) {
 }
 
 func TestFenceIsAnOptimisticLock(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 1, func(b *bed) {
 		rdb, expect := b.account()
 		var wg sync.WaitGroup
@@ -183,6 +187,7 @@ func TestFenceIsAnOptimisticLock(t *testing.T) {
 }
 
 func TestFenceOwnsExec(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 1, func(b *bed) {
 		rdb, expect := b.account()
 		runs := 0
@@ -218,6 +223,7 @@ func TestFenceOwnsExec(t *testing.T) {
 }
 
 func TestFenceDoesNotRepeatALostCommit(t *testing.T) {
+	t.Parallel()
 	b := realBed(t, 1)
 	_, expect := b.account()
 	link := testbed.NewLink(b.nodes[0])

@@ -10,8 +10,6 @@ import (
 	"sync"
 	"testing"
 	"time"
-
-	"github.com/anishathalye/porcupine"
 )
 
 // A history is what the clients of a schedule saw, by one true clock.
@@ -115,37 +113,26 @@ func (h *history) checkExclusion(_ string, holds []*call) *violation {
 	return nil
 }
 
-// rising is the model of a name's tokens: each is above the one before.
-var rising = porcupine.Model{
-	Init: func() any { return int64(0) },
-	Step: func(last, _, token any) (bool, any) { return token.(int64) > last.(int64), token },
-}
-
 func (h *history) checkTokens(_ string, holds []*call) *violation {
 	holds = slices.DeleteFunc(slices.Clone(holds), func(c *call) bool { return c.kind == "Shared" })
-	// The tokens leave only one order to try. So it is enough to check each call
-	// against its predecessor and against the lower one that began last, and a
-	// failure then names two calls out of thousands.
+	// In the order of the tokens, no call may have returned before an earlier one began.
 	slices.SortStableFunc(holds, func(a, b *call) int { return cmp.Compare(a.token, b.token) })
 	var latest *call // to begin, of those with lower tokens
 	for i, c := range holds {
 		if c.token <= 0 || c.token >= 1<<53 {
 			return &violation{"a token is out of range", []*call{c}}
 		}
-		for _, other := range []*call{latest, holds[max(i-1, 0)]} {
-			if other != nil && other != c && !porcupine.CheckOperations(rising, []porcupine.Operation{h.operation(other), h.operation(c)}) {
-				return &violation{"tokens are not unique and rising in real-time order", []*call{other, c}}
-			}
+		if i > 0 && holds[i-1].token == c.token {
+			return &violation{"tokens are not unique", holds[i-1 : i+1]}
+		}
+		if latest != nil && c.returned.Before(latest.began) {
+			return &violation{"tokens are not rising in real-time order", []*call{latest, c}}
 		}
 		if latest == nil || c.began.After(latest.began) {
 			latest = c
 		}
 	}
 	return nil
-}
-
-func (h *history) operation(c *call) porcupine.Operation {
-	return porcupine.Operation{Call: int64(c.began.Sub(h.began)), Return: int64(c.returned.Sub(h.began)), Output: c.token}
 }
 
 func (h *history) checkUpdates(name string, holds []*call) *violation {
@@ -216,6 +203,7 @@ func (h *history) timeline(v *violation) string {
 }
 
 func TestCheckerFindsEachKindOfViolation(t *testing.T) {
+	t.Parallel()
 	zero := time.Now()
 	hold := func(kind string, began, returned, until, token int64) *call {
 		at := func(s int64) time.Time { return zero.Add(time.Duration(s) * time.Second) }

@@ -89,6 +89,7 @@ func TestLateGrantIsRenewedFirst(t *testing.T) {
 }
 
 func TestUnlockEndsValidityFirst(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		l := b.warm().take("x")
 		b.must(l.Unlock())
@@ -149,6 +150,7 @@ func TestMinHoldRunsAJobOnce(t *testing.T) {
 }
 
 func TestMinHoldOutlivesACrashButNotALoser(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		winner, loser, judge := b.warm(), b.warm(), b.warm()
 		winner.take("won", MinHold(time.Hour))
@@ -183,7 +185,7 @@ func TestReentrant(t *testing.T) {
 		ctx := between.Context()
 
 		_, err = c.Lock(ctx, "x")
-		b.is(err)
+		b.is(err, ErrConfig)
 		b.says(err, "use Reentrant")
 		_, err = c.Lock(ctx, "y", Reentrant())
 		b.says(err, "as a reader")
@@ -212,6 +214,7 @@ func TestReentrant(t *testing.T) {
 }
 
 func TestLateAttemptDoesNotShortenAMinHold(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 1, func(b *bed) {
 		c := b.warm()
 		c.onFirst("grab", testbed.Fate{Repeat: 50 * time.Millisecond})
@@ -224,17 +227,19 @@ func TestLateAttemptDoesNotShortenAMinHold(t *testing.T) {
 }
 
 func TestClockReadJustBeforeAnExtendIsNoLoss(t *testing.T) {
+	t.Parallel()
 	simulated(t, 1, func(b *bed) {
 		c := b.warm()
-		l, read := c.take("x"), c.now()
+		l, read := c.take("x"), c.quorum.now()
 		time.Sleep(time.Millisecond)
 		b.must(l.Extend(b.ctx))
-		l.hold.check(read)
+		_ = l.hold.check(read)
 		b.must(l.Err())
 	})
 }
 
 func TestFailedMinHoldDoesNotBlockTheName(t *testing.T) {
+	t.Parallel()
 	t.Run("its renewal comes twice after its release", func(t *testing.T) {
 		everywhere(t, 3, func(b *bed) {
 			c := b.warm()
@@ -278,6 +283,7 @@ func TestLateRenewalDoesNotBringBackAMinHold(t *testing.T) {
 }
 
 func TestLostAndUnlockedHoldIsNoLongerNested(t *testing.T) {
+	t.Parallel()
 	simulated(t, 3, func(b *bed) {
 		p := b.warm()
 		a := p.take("a", MaxHold(100*time.Millisecond))

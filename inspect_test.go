@@ -45,11 +45,12 @@ func TestInspectAndBreakAHungHolder(t *testing.T) {
 }
 
 func TestBrokenHolderCannotRepairItself(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 5, func(b *bed) {
 		holder, operator := b.warm(), b.warm()
 		holder.cut(3, 4)
 		l := holder.take("x")
-		time.Sleep(2 * alertDelay)
+		time.Sleep(2 * subscribeDelay)
 		holder.set(testbed.Faults{CutReplies: true}) // it misses the notice
 		b.nodes[0].Kill()
 		b.must(operator.Break(b.ctx, "x", holder.cfg.Label))
@@ -64,6 +65,7 @@ func TestBrokenHolderCannotRepairItself(t *testing.T) {
 }
 
 func TestBreakCutsAMinHold(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		c := b.warm()
 		b.must(c.take("x", MinHold(time.Hour)).Unlock())
@@ -88,6 +90,7 @@ func TestBreakKeepsAReadersOwnExpiry(t *testing.T) {
 }
 
 func TestInspectWithoutAQuorum(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		c := b.warm()
 		b.nodes[0].Kill()
@@ -116,6 +119,7 @@ func TestBreakNeverBringsTheExpiryForward(t *testing.T) {
 }
 
 func TestBreakOutlastsTheHoldOnANodeThatMissedRenewals(t *testing.T) {
+	t.Parallel()
 	simulated(t, 3, func(b *bed) {
 		h := b.warm()
 		admin := b.warm(func(c *Config) { c.NodeTimeout = 20 * time.Millisecond })

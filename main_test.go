@@ -22,6 +22,7 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
+	testbed.RunManyAtOnce()
 	goleak.VerifyTestMain(m)
 }
 
@@ -121,7 +122,7 @@ func (b *bed) client(adjust ...func(*Config)) *peer {
 	var err error
 	p.Client, err = open(options, cfg)
 	b.must(err)
-	p.now = func() instant {
+	p.quorum.now = func() instant {
 		now := readClock()
 		now.wall += p.shift.Load()
 		return now
@@ -193,7 +194,7 @@ func (b *bed) is(err error, want ...error) {
 	if err == nil {
 		b.Fatalf("no error, want %v", want)
 	}
-	for _, sentinel := range []error{ErrTaken, ErrNoQuorum, ErrLost, ErrStale, ErrClosed, context.Canceled, context.DeadlineExceeded} {
+	for _, sentinel := range []error{ErrTaken, ErrNoQuorum, ErrLost, ErrStale, ErrClosed, ErrConfig, context.Canceled, context.DeadlineExceeded} {
 		if got := errors.Is(err, sentinel); got != slices.Contains(want, sentinel) {
 			b.Fatalf("errors.Is(%q, %q) = %t", err, sentinel, got)
 		}
@@ -392,3 +393,7 @@ func (l *logBuffer) String() string {
 	defer l.mu.Unlock()
 	return l.text.String()
 }
+
+func (c *Client) listen() bool { return c.quorum.nodes.Listen() }
+
+func (p *peer) heartbeat() time.Duration { return heartbeat(p.cfg.NodeTimeout) }

@@ -10,6 +10,7 @@ import (
 )
 
 func TestLockAllDoesNotDeadlock(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		var inside atomic.Int32 // every call wants a
 		var last atomic.Int64
@@ -65,6 +66,7 @@ func TestLockAllIsAllOrNone(t *testing.T) {
 }
 
 func TestLockAllRaisesEveryName(t *testing.T) {
+	t.Parallel()
 	for _, high := range []string{"a", "b"} {
 		everywhere(t, 1, func(b *bed) {
 			c := b.warm()
@@ -84,6 +86,7 @@ func TestLockAllRaisesEveryName(t *testing.T) {
 }
 
 func TestLockAllOfTheMostNames(t *testing.T) {
+	t.Parallel()
 	b := realBed(t, 3)
 	c, all := b.warm(longTTL), names("n", maxNames)
 	l, err := c.LockAll(b.ctx, all)
@@ -94,6 +97,7 @@ func TestLockAllOfTheMostNames(t *testing.T) {
 }
 
 func TestLockAnyIsASemaphore(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		slots, p := names("slot", 12), b.crowd(3, longTTL)
 		var held []*Lock
@@ -128,6 +132,7 @@ func TestLockAnyIsASemaphore(t *testing.T) {
 }
 
 func TestLeavingAQueueSparesItsHolder(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		holder, c, slots := b.warm(longTTL), b.warm(longTTL), names("slot", 3)
 		_, err := holder.LockAll(b.ctx, slots)

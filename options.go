@@ -2,7 +2,6 @@ package redlock
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -10,16 +9,19 @@ import (
 	"strings"
 	"time"
 
-	"github.com/redlock/redlock/internal/node"
+	"github.com/redlock/redlock/internal/pace"
+	"github.com/redlock/redlock/internal/script"
+)
+
+// The defaults of [Config.MaxTTL] and [TTL], and of [Config.NodeTimeout].
+const (
+	DefaultTTL         = 10 * time.Second
+	DefaultNodeTimeout = 500 * time.Millisecond
 )
 
 const (
-	defaultTTL         = 10 * time.Second
-	defaultNodeTimeout = 500 * time.Millisecond
-
 	minTTL      = 50 * time.Millisecond
 	maxSetting  = 30 * 24 * time.Hour // for MaxTTL and NodeTimeout
-	maxNodes    = 31
 	maxNames    = 1024
 	maxNameSize = 1024 // also of Prefix and Label
 )
@@ -59,8 +61,8 @@ func (given *Config) withDefaults() (Config, error) {
 	if given != nil {
 		cfg = *given
 	}
-	cfg.MaxTTL = cmp.Or(cfg.MaxTTL, defaultTTL)
-	cfg.NodeTimeout = cmp.Or(cfg.NodeTimeout, defaultNodeTimeout)
+	cfg.MaxTTL = cmp.Or(cfg.MaxTTL, DefaultTTL)
+	cfg.NodeTimeout = cmp.Or(cfg.NodeTimeout, DefaultNodeTimeout)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	if cfg.Label == "" {
 		host, _ := os.Hostname() // a label without it still tells processes apart
@@ -68,20 +70,19 @@ func (given *Config) withDefaults() (Config, error) {
 	}
 	switch {
 	case cfg.MaxTTL < minTTL || cfg.MaxTTL > maxSetting:
-		return cfg, fmt.Errorf("redlock: MaxTTL is %v; use from %v to %v", cfg.MaxTTL, minTTL, maxSetting)
+		return cfg, badSetting("MaxTTL", "is %v; use from %v to %v", cfg.MaxTTL, minTTL, maxSetting)
 	case cfg.NodeTimeout < time.Millisecond || cfg.NodeTimeout > maxSetting:
-		return cfg, fmt.Errorf("redlock: NodeTimeout is %v; use from 1ms to %v", cfg.NodeTimeout, maxSetting)
-	case len(cfg.Prefix) > maxNameSize || len(cfg.Label) > maxNameSize:
-		return cfg, fmt.Errorf("redlock: Prefix or Label is too long; use at most %d bytes", maxNameSize)
+		return cfg, badSetting("NodeTimeout", "is %v; use from 1ms to %v", cfg.NodeTimeout, maxSetting)
+	case len(cfg.Prefix) > maxNameSize:
+		return cfg, badSetting("Prefix", "is too long; use at most %d bytes", maxNameSize)
+	case len(cfg.Label) > maxNameSize:
+		return cfg, badSetting("Label", "is too long; use at most %d bytes", maxNameSize)
 	}
 	return cfg, nil
 }
 
 // An Option sets the terms of one lock.
 type Option func(*terms)
-
-// forever stands for a wait or a hold without a limit.
-const forever = time.Duration(1<<63 - 1)
 
 type terms struct {
 	ttl, maxWait, maxHold, minHold time.Duration
@@ -117,7 +118,7 @@ func Shared() Option { return func(t *terms) { t.shared = true } }
 func Reentrant() Option { return func(t *terms) { t.reentrant = true } }
 
 func (t *terms) set(cfg *Config, opts []Option) error {
-	*t = terms{ttl: min(defaultTTL, cfg.MaxTTL), maxWait: forever, maxHold: forever}
+	*t = terms{ttl: min(DefaultTTL, cfg.MaxTTL), maxWait: pace.Forever, maxHold: pace.Forever}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(t)
@@ -125,17 +126,17 @@ func (t *terms) set(cfg *Config, opts []Option) error {
 	}
 	switch {
 	case t.ttl < minTTL:
-		return fmt.Errorf("redlock: TTL is %v; use at least %v", t.ttl, minTTL)
+		return badSetting("TTL", "is %v; use at least %v", t.ttl, minTTL)
 	case t.ttl > cfg.MaxTTL:
-		return fmt.Errorf("redlock: TTL is %v, above MaxTTL (%v); a lock is renewed while it is held, so use a shorter TTL, or raise MaxTTL on every client", t.ttl, cfg.MaxTTL)
+		return badSetting("TTL", "is %v, above MaxTTL (%v); a lock is renewed while it is held, so use a shorter TTL, or raise MaxTTL on every client", t.ttl, cfg.MaxTTL)
 	case t.maxWait < 0:
-		return fmt.Errorf("redlock: MaxWait is %v; use 0 or more", t.maxWait)
+		return badSetting("MaxWait", "is %v; use 0 or more", t.maxWait)
 	case t.maxHold < time.Millisecond:
-		return fmt.Errorf("redlock: MaxHold is %v; use at least 1ms, or leave it out", t.maxHold)
+		return badSetting("MaxHold", "is %v; use at least 1ms, or leave it out", t.maxHold)
 	case t.minHold < 0:
-		return fmt.Errorf("redlock: MinHold is %v; use 0 or more", t.minHold)
+		return badSetting("MinHold", "is %v; use 0 or more", t.minHold)
 	case t.minHold > 0 && t.shared:
-		return errors.New("redlock: MinHold cannot keep other readers out; leave out Shared")
+		return badSetting("MinHold", "cannot keep other readers out; use it only with an exclusive lock")
 	}
 	return nil
 }
@@ -143,11 +144,11 @@ func (t *terms) set(cfg *Config, opts []Option) error {
 func checkName(name string) error {
 	switch {
 	case name == "":
-		return fmt.Errorf("redlock: the name is empty; use from 1 to %d bytes", maxNameSize)
+		return badSetting("Name", "is empty; use from 1 to %d bytes", maxNameSize)
 	case len(name) > maxNameSize:
-		return fmt.Errorf("redlock: the name has %d bytes; use at most %d, or a hash of it", len(name), maxNameSize)
-	case strings.HasPrefix(name, node.Reserved):
-		return fmt.Errorf("redlock: names that start with %q are reserved; choose another", node.Reserved)
+		return badSetting("Name", "has %d bytes; use at most %d, or a hash of it", len(name), maxNameSize)
+	case strings.HasPrefix(name, script.Reserved):
+		return badSetting("Name", "starts with %q, which is reserved; choose another", script.Reserved)
 	}
 	return nil
 }
@@ -155,7 +156,7 @@ func checkName(name string) error {
 // sortedNames checks the names of a call and returns each once, in order.
 func sortedNames(names []string) ([]string, error) {
 	if len(names) < 1 || len(names) > maxNames {
-		return nil, fmt.Errorf("redlock: %d names given; use from 1 to %d, or one name for a group of things", len(names), maxNames)
+		return nil, badSetting("Name", "list has %d names; use from 1 to %d, or one name for a group of things", len(names), maxNames)
 	}
 	for _, name := range names {
 		if err := checkName(name); err != nil {
@@ -163,6 +164,7 @@ func sortedNames(names []string) ([]string, error) {
 		}
 	}
 	names = slices.Clone(names)
+	// Rule sorted-names: two calls of LockAll could each wait for a name that the other has.
 	slices.Sort(names)
 	return slices.Compact(names), nil
 }

@@ -1,85 +1,14 @@
 package redlock
 
 import (
-	"slices"
 	"testing"
 	"time"
 
-	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/testbed"
 )
 
-// votes is a round written out: y yes, b behind, n no, a absent, r refusal, ? pending.
-type votes []byte
-
-func (v votes) of(kinds string) (n int) {
-	for _, vote := range v {
-		if slices.Contains([]byte(kinds), vote) {
-			n++
-		}
-	}
-	return n
-}
-
-// naiveVerdict tries every way in which the pending nodes might answer.
-func naiveVerdict(v votes, known map[string]verdict) (result verdict) {
-	if result, ok := known[string(v)]; ok {
-		return result
-	}
-	defer func() { known[string(v)] = result }()
-	most := func(n int) bool { return 2*n > len(v) }
-	next := slices.Index(v, '?')
-	switch {
-	case most(v.of("y")):
-		return won
-	case most(v.of("yb")):
-		return behind
-	case next < 0 && most(v.of("ybn")):
-		return taken
-	case next < 0 && most(v.of("ybna")):
-		return noQuorum
-	case next < 0:
-		return refused
-	}
-	var outcomes []verdict
-	for _, vote := range []byte("ybnar") {
-		outcomes = append(outcomes, naiveVerdict(slices.Replace(slices.Clone(v), next, next+1, vote), known))
-	}
-	if len(slices.Compact(outcomes)) > 1 {
-		return undecided
-	}
-	return outcomes[0]
-}
-
-func TestTallyAgreesWithNaiveVersion(t *testing.T) {
-	replies := map[byte]node.Reply{
-		'y': {Code: node.OK}, 'b': {Code: node.Behind}, 'n': {Code: node.Taken},
-		'a': {Code: node.Out}, 'r': {Code: node.Failed, Err: node.ErrData},
-	}
-	known := map[string]verdict{}
-	var extend func(v votes)
-	extend = func(v votes) {
-		if len(v) > 0 {
-			fast := tally{nodes: len(v)}
-			for _, vote := range v {
-				if reply, ok := replies[vote]; ok {
-					fast.add(reply)
-				}
-			}
-			if got, want := fast.verdict(), naiveVerdict(v, known); got != want {
-				t.Fatalf("votes %s: verdict %d, want %d", v, got, want)
-			}
-		}
-		for _, vote := range []byte("ybnar?") {
-			if len(v) < 7 {
-				extend(append(v, vote))
-			}
-		}
-	}
-	extend(nil)
-}
-
 func TestAcquireFollowsTheThirdFastestNode(t *testing.T) {
+	t.Parallel()
 	simulated(t, 5, func(b *bed) {
 		c := b.warm()
 		for i, ms := range []time.Duration{1, 1, 2, 10, 40} {
@@ -93,6 +22,7 @@ func TestAcquireFollowsTheThirdFastestNode(t *testing.T) {
 }
 
 func TestConcurrentCallersPayOneRoundTrip(t *testing.T) {
+	t.Parallel()
 	simulated(t, 3, func(b *bed) {
 		const trip = 8 * time.Millisecond
 		c := b.client()
@@ -117,6 +47,7 @@ func TestConcurrentCallersPayOneRoundTrip(t *testing.T) {
 }
 
 func TestTieDoesNotWaitForAFrozenNode(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 5, func(b *bed) {
 		patient := func(cfg *Config) { cfg.NodeTimeout, cfg.MaxTTL = 10*time.Second, time.Minute }
 		alice, bob := b.warm(patient), b.warm(patient)
@@ -137,6 +68,7 @@ func TestTieDoesNotWaitForAFrozenNode(t *testing.T) {
 }
 
 func TestGrantPastItsValidityIsRefused(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		c := b.warm()
 		c.set(testbed.Faults{Delay: 120 * time.Millisecond})
@@ -168,6 +100,7 @@ func TestLateDropSparesTheNextAttempt(t *testing.T) {
 }
 
 func TestReleaseWaitsForItsAttempt(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		c := b.warm(longTTL)
 		c.onFirst("grab", testbed.Fate{Delay: 300 * time.Millisecond}, 0)

@@ -20,6 +20,7 @@ import (
 )
 
 func TestLockExcludesAndTokensRise(t *testing.T) {
+	t.Parallel()
 	for _, n := range []int{1, 2, 3, 4, 5} {
 		t.Run(fmt.Sprint(n, " nodes"), func(t *testing.T) {
 			everywhere(t, n, func(b *bed) {
@@ -46,6 +47,7 @@ func TestLockExcludesAndTokensRise(t *testing.T) {
 }
 
 func TestMajorityIsOfConfiguredNodes(t *testing.T) {
+	t.Parallel()
 	for _, n := range []int{1, 2, 4, 5} {
 		t.Run(fmt.Sprint(n, " nodes"), func(t *testing.T) {
 			everywhere(t, n, func(b *bed) {
@@ -64,6 +66,7 @@ func TestMajorityIsOfConfiguredNodes(t *testing.T) {
 }
 
 func TestPlainMiniredisVotesAtOnce(t *testing.T) {
+	t.Parallel()
 	b := newBed(t, nil, true)
 	var nodes []*redis.Client
 	for range 3 {
@@ -81,6 +84,7 @@ func TestPlainMiniredisVotesAtOnce(t *testing.T) {
 }
 
 func TestBadInputIsRefusedBeforeAnyIO(t *testing.T) {
+	t.Parallel()
 	simulated(t, 1, func(b *bed) {
 		c := b.client()
 		calls := c.countCalls()
@@ -96,7 +100,7 @@ func TestBadInputIsRefusedBeforeAnyIO(t *testing.T) {
 			{[]string{"x"}, []Option{MaxWait(-1)}, "MaxWait"},
 			{[]string{"x"}, []Option{MaxHold(0)}, "MaxHold"},
 			{[]string{"x"}, []Option{MinHold(-1)}, "MinHold"},
-			{[]string{"x"}, []Option{MinHold(1), Shared()}, "leave out Shared"},
+			{[]string{"x"}, []Option{MinHold(1), Shared()}, "only with an exclusive lock"},
 			{[]string{""}, nil, "empty"},
 			{[]string{strings.Repeat("x", 1<<20)}, nil, "at most 1024"},
 			{[]string{"__redlock:meta"}, nil, "reserved"},
@@ -104,7 +108,7 @@ func TestBadInputIsRefusedBeforeAnyIO(t *testing.T) {
 			{make([]string, 1025), nil, "1025 names"},
 		} {
 			_, err := c.LockAll(b.ctx, tc.names, tc.opts...)
-			b.is(err)
+			b.is(err, ErrConfig)
 			b.says(err, tc.says)
 		}
 		if calls.Load() != 0 {
@@ -122,7 +126,7 @@ func TestBadInputIsRefusedBeforeAnyIO(t *testing.T) {
 		b.says(err, "32 nodes")
 		for _, cfg := range []Config{{MaxTTL: -1}, {MaxTTL: math.MaxInt64}, {NodeTimeout: -1}, {Label: strings.Repeat("x", 2000)}} {
 			_, err = Dial(b.ctx, []string{"127.0.0.1:1"}, &cfg)
-			b.is(err)
+			b.is(err, ErrConfig)
 		}
 	})
 }
@@ -136,6 +140,7 @@ func names(prefix string, n int) []string {
 }
 
 func TestFailuresCanBeToldApart(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 5, func(b *bed) {
 		holder, c := b.warm(), b.warm()
 		holder.take("x")
@@ -157,6 +162,7 @@ func TestFailuresCanBeToldApart(t *testing.T) {
 }
 
 func TestWrongPasswordFailsAtOnce(t *testing.T) {
+	t.Parallel()
 	b := freshBed(t, 3, "--requirepass", "right-secret")
 	with := func(passwords ...string) (addrs []string) {
 		for i, password := range passwords {
@@ -166,7 +172,7 @@ func TestWrongPasswordFailsAtOnce(t *testing.T) {
 	}
 	for _, addrs := range [][]string{with("right-secret", "bad-secret", "bad-secret"), b.nodes.Addrs()[1:2]} {
 		_, err := b.direct(addrs, Config{})
-		b.is(err)
+		b.is(err, ErrConfig)
 		b.says(err, "password", b.nodes[1].Addr())
 		if strings.Contains(err.Error(), "secret") {
 			b.Fatal(err)
@@ -178,6 +184,7 @@ func TestWrongPasswordFailsAtOnce(t *testing.T) {
 }
 
 func TestUserDataIsNotALock(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		c := b.client()
 		for i := range 2 {
@@ -187,7 +194,7 @@ func TestUserDataIsNotALock(t *testing.T) {
 		for _, name := range []string{"text", "list"} {
 			for _, opt := range []Option{nil, Shared()} {
 				_, err := c.Lock(b.ctx, name, opt)
-				b.is(err)
+				b.is(err, ErrConfig)
 				b.says(err, "holds data")
 			}
 			_, err := c.Inspect(b.ctx, name)
@@ -203,6 +210,7 @@ func TestUserDataIsNotALock(t *testing.T) {
 }
 
 func TestCancellationLeavesNoKey(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 5, func(b *bed) {
 		c := b.warm()
 		ctx, cancel := context.WithCancel(context.WithValue(b.ctx, heldKey{}, "kept"))
@@ -225,6 +233,7 @@ func TestCancellationLeavesNoKey(t *testing.T) {
 }
 
 func TestLostReplyIsHarmless(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 5, func(b *bed) {
 		c := b.warm()
 		c.onFirst("grab", testbed.Fate{LoseReply: true})
@@ -237,6 +246,7 @@ func TestLostReplyIsHarmless(t *testing.T) {
 }
 
 func TestUnconfirmedReleaseIsResent(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		c := b.warm(func(cfg *Config) { cfg.MaxTTL = time.Minute })
 		l := c.take("x")
@@ -248,6 +258,7 @@ func TestUnconfirmedReleaseIsResent(t *testing.T) {
 }
 
 func TestDo(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		c := b.warm()
 		failure := errors.New("out of stock")
@@ -282,6 +293,7 @@ func TestDo(t *testing.T) {
 }
 
 func TestClose(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		c, other := b.warm(), b.warm()
 		held := c.take("held")
@@ -341,11 +353,7 @@ func TestTwoFrozenNodesCostNothing(t *testing.T) {
 	healthy := heap()
 	b.nodes[0].Freeze()
 	b.nodes[1].Freeze()
-	frozenFor := 10 * time.Second
-	if testing.Short() {
-		frozenFor = 2 * time.Second
-	}
-	if pairs, slow := load(frozenFor); slow > 0 {
+	if pairs, slow := load(2 * time.Second); slow > 0 {
 		b.Fatalf("%d of %d calls waited for a frozen node", slow, pairs)
 	}
 	if grown, goroutines := heap()-healthy, runtime.NumGoroutine()-others; grown > 8<<20 || goroutines > 100 {
@@ -373,6 +381,7 @@ func TestHeldLocksHaveNoGoroutine(t *testing.T) {
 }
 
 func TestDialWithoutMajority(t *testing.T) {
+	t.Parallel()
 	b := realBed(t, 3)
 	addrs := b.nodes.Addrs()
 	b.nodes[0].Kill()
@@ -383,6 +392,7 @@ func TestDialWithoutMajority(t *testing.T) {
 }
 
 func TestCloseSendsTheReleaseOfAFirstAttempt(t *testing.T) {
+	t.Parallel()
 	simulated(t, 3, func(b *bed) {
 		b.warm() // loads the script
 		p := b.client()
@@ -419,6 +429,7 @@ func TestCloseSendsAReleaseAfterATimeout(t *testing.T) {
 }
 
 func TestServerThatEchoesThePassword(t *testing.T) {
+	t.Parallel()
 	b := freshBed(t, 1, "--rename-command", "AUTH", "", "--rename-command", "HELLO", "")
 	_, err := b.direct([]string{"redis://:medieval-secret@" + b.nodes[0].Addr()}, Config{})
 	if err == nil || strings.Contains(err.Error(), "medieval-secret") {

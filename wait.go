@@ -4,173 +4,181 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"log/slog"
+	"math"
 	"time"
 
-	"github.com/redlock/redlock/internal/node"
+	"github.com/redlock/redlock/internal/line"
+	"github.com/redlock/redlock/internal/pace"
+	"github.com/redlock/redlock/internal/script"
+	"github.com/redlock/redlock/internal/vote"
 )
 
 // heartbeatsPerLapse leaves a waiter room for one attempt that times out.
 const heartbeatsPerLapse = 3
 
-// heartbeat is how often a waiter refreshes its place, and so the longest that a
-// lost wake-up delays it.
-func (c *Client) heartbeat() time.Duration { return max(c.cfg.NodeTimeout, 250*time.Millisecond) }
-
-// takeOne adds one of the names to the hold, waiting as the request allows. If
-// the request has a claim on its only name already, it goes on with that.
-func (r *request) takeOne(ctx context.Context, h *hold, names []string, earlier *claim) *setback {
-	w := &waiter{search: search{request: r, names: names}}
-	w.keep(earlier)
-	var back *setback
-	if r.maxWait == 0 {
-		back = w.insist(ctx)
-	} else {
-		back = w.wait(ctx)
-	}
-	w.vacate()
-	if back == nil {
-		h.add(w.grant, w.won)
-	}
-	return back
+// heartbeat is how often a waiter refreshes its queue entry, and so the longest
+// that a lost wake-up delays it.
+func heartbeat(nodeTimeout time.Duration) time.Duration {
+	return max(nodeTimeout, 250*time.Millisecond)
 }
 
-// insist tries without waiting for a holder. It retries only what should settle
+// A waiter tries for a goal until it wins or cannot go on. It runs on the caller's
+// goroutine.
+type waiter struct {
+	request *request
+	goal    goal
+	names   []string
+	place   line.Waiter // among the callers of this client
+	id      string      // in the nodes' queues; given on first need
+	pause   pace.Backoff
+	won     win
+}
+
+func (w *waiter) try(ctx context.Context, entry script.Entry) (failed *failure) {
+	w.won, failed = w.goal.try(ctx, entry)
+	return failed
+}
+
+// tryNow tries without waiting for a holder. It retries only what should settle
 // by itself: a split vote, or a quarantine that has just ended.
-func (w *waiter) insist(ctx context.Context) *setback {
-	var pause backoff
-	began := time.Now()
+func (w *waiter) tryNow(ctx context.Context) *failure {
+	r, nodes, began := w.request, w.request.quorum.nodes, time.Now()
 	// The rival of a LockAll may be another that is about to let go.
-	for doubt := w.all; ; doubt = false {
-		admissions := w.c.admission.finished.Load()
-		back := w.try(ctx, node.Seat{})
-		switch {
-		case back == nil:
+	for doubt := r.all; ; doubt = false {
+		admissions := nodes.Admissions()
+		failed := w.try(ctx, script.Entry{})
+		if failed == nil {
 			return nil
-		case back.verdict == undecided && w.last != nil:
-			return w.last
-		case back.verdict == taken && (doubt || !w.isFirm(ctx)):
-		case back.verdict == noQuorum && w.c.admission.awaitAfter(ctx, admissions):
-		default:
-			return back
 		}
-		w.last = back
-		left := 2*w.c.cfg.NodeTimeout - time.Since(began)
-		if left <= 0 || !w.c.sleep(ctx, min(pause.next(w.c.cfg.NodeTimeout/4), left), nil) {
-			return back
+		if failed.outcome == vote.Open {
+			return cmp.Or(r.last, failed)
+		}
+		split := failed.outcome == vote.Taken && (doubt || !w.goal.isTaken(ctx))
+		if !split && (failed.outcome != vote.NoQuorum || !nodes.AwaitAdmission(ctx, admissions)) {
+			return failed
+		}
+		r.last = failed
+		left := 2*r.timeout - time.Since(began)
+		if left <= 0 || !pace.Sleep(ctx, min(w.pause.Next(r.timeout/4), left), nil, r.closed) {
+			return failed
 		}
 	}
 }
 
-// wait tries whenever its turn may have come, until it wins or cannot go on.
-func (w *waiter) wait(ctx context.Context) *setback {
-	w.c.lines.join(w)
-	defer w.c.lines.leave(w)
-	for pause := (backoff{}); ; {
-		callers, mayTry := w.c.lines.turn(w)
-		delay := forever
+// waitInLine tries whenever its turn may have come.
+func (w *waiter) waitInLine(ctx context.Context) *failure {
+	r := w.request
+	r.lines.Join(&w.place, w.names, r.terms.shared)
+	defer r.lines.Leave(&w.place)
+	for {
+		callers, mayTry := r.lines.Turn(&w.place)
+		delay := pace.Forever
 		if mayTry {
-			var seat node.Seat
-			if w.last != nil || w.c.lines.contended(w.began) { // otherwise it is unlikely to need one
-				seat = w.seat(callers)
+			var entry script.Entry
+			if r.last != nil || r.lines.Contended(r.began) { // otherwise it is unlikely to need one
+				entry = w.entry(callers)
 			}
-			back := w.try(ctx, seat)
+			failed := w.try(ctx, entry)
 			switch {
-			case back == nil, back.verdict == refused:
-				return back
-			case errors.Is(back.err, errTooSlow): // it starts again behind the others
-				return back
-			case back.verdict == undecided:
-				return w.reason(back)
+			case failed == nil:
+				w.admitOthers()
+				return nil
+			case failed.outcome == vote.Misconfigured, failed == tooSlow: // the latter starts again behind the others
+				return failed
+			case failed.outcome == vote.Open:
+				return w.obstacle(failed)
 			}
-			w.last = back
-			w.c.lines.stall(w, back)
-			if back.verdict == noQuorum {
-				if back := w.standAside(ctx, &pause); back != nil {
-					return back
+			r.last = failed
+			r.lines.Refused(&w.place, failed)
+			if failed.outcome == vote.NoQuorum {
+				if failed := w.awaitVoters(ctx); failed != nil {
+					return failed
 				}
 				continue
 			}
 			if callers > 0 {
-				delay = w.retryAfter(back, seat, &pause)
+				delay = w.retryAfter(failed, entry)
 			}
 		}
 		w.announce(callers > 0)
-		if !w.c.sleep(ctx, delay, w.wake) {
-			return w.reason(nil)
+		if !pace.Sleep(ctx, delay, w.place.Wakeups(), r.closed) {
+			return w.obstacle(unanswered)
 		}
 	}
 }
 
-// standAside leaves the queues until a majority votes again. The waiter's places
-// would hold up those that can reach one.
-func (w *waiter) standAside(ctx context.Context, pause *backoff) *setback {
-	w.vacate()
-	if !w.c.sleep(ctx, pause.next(w.c.heartbeat()), nil) {
-		return w.last
+// admitOthers lets those behind a winner try, if there is room for them too.
+func (w *waiter) admitOthers() {
+	r, room := w.request, w.won.spare
+	if r.terms.shared {
+		room = math.MaxInt
 	}
-	if back := w.c.awaitVoters(ctx, true); back != nil {
-		return w.reason(back)
+	r.lines.Granted(&w.place, room, func() error {
+		return &failure{outcome: vote.Taken, err: &takenError{w.won.claim.name, script.Hold{Owner: w.won.claim.owner, Label: r.report.label}}}
+	})
+}
+
+// awaitVoters waits outside the queues until a majority votes again.
+func (w *waiter) awaitVoters(ctx context.Context) *failure {
+	r := w.request
+	// Rule step-aside: its entries would hold up those that can reach a majority.
+	w.goal.leaveQueues()
+	if !pace.Sleep(ctx, w.pause.Next(r.heartbeat), nil, r.closed) {
+		return r.last
+	}
+	if err := r.quorum.nodes.AwaitVoters(ctx, r.closed, r.last.err, nil); err != nil {
+		return failureOf(err)
 	}
 	return nil
 }
 
-// seat returns the waiter's seat. Its ticket is taken once, so that all nodes
-// agree on the order and a waiter that must start again keeps its turn.
-func (w *waiter) seat(callers int) node.Seat {
-	if w.ticket == 0 {
-		w.ticket = w.c.nodeClock.ticket(w.began)
+// entry returns the waiter's queue entry. Its ticket is taken once, so that all
+// nodes agree on the order and a waiter that must start again keeps its turn.
+func (w *waiter) entry(callers int) script.Entry {
+	r := w.request
+	if r.ticket == 0 {
+		// Rule arrival-order: waiters would be served by their random ids.
+		r.ticket = r.quorum.nodes.Clock.Ticket(r.began)
 	}
-	if w.ticket == 0 {
-		return node.Seat{}
+	if r.ticket == 0 {
+		return script.Entry{}
 	}
 	if w.id == "" {
-		w.c.lines.enlist(w)
+		w.id = r.quorum.ids.Next()
+		r.lines.Register(&w.place, w.id)
 	}
-	return node.NewSeat(w.shared, w.ticket, w.id, callers)
+	return script.NewEntry(r.terms.shared, r.ticket, w.id, callers)
 }
 
-// retryAfter returns how long a waiter with a place may sleep if nobody wakes it.
-func (w *waiter) retryAfter(back *setback, seat node.Seat, pause *backoff) time.Duration {
-	if !seat.Kept() && w.seat(1).Kept() {
-		return 0 // to take its place
+// retryAfter returns how long a waiter at the front may sleep if nobody wakes it.
+func (w *waiter) retryAfter(failed *failure, entry script.Entry) time.Duration {
+	r := w.request
+	if !entry.Kept() && w.entry(1).Kept() {
+		return 0 // to join the queue
 	}
-	if w.c.listen() && !back.silent && seat.Kept() {
-		*pause = backoff{}
-		return min(back.retry, w.c.heartbeat())
+	if r.quorum.nodes.Listen() && !failed.silent && entry.Kept() {
+		w.pause = pace.Backoff{}
+		return min(failed.retry, r.heartbeat)
 	}
-	return min(back.retry, pause.next(w.c.heartbeat()))
+	return min(failed.retry, w.pause.Next(r.heartbeat))
 }
 
-// listen subscribes to wake-ups, and reports whether a majority sends them.
-func (c *Client) listen() bool {
-	listening := 0
-	for _, n := range c.nodes {
-		if n.Listen() {
-			listening++
-		}
-	}
-	return listening >= majority(len(c.nodes))
+// obstacle returns the best account of why the waiter had to wait.
+func (w *waiter) obstacle(otherwise *failure) *failure {
+	latest, _ := errors.AsType[*failure](w.request.lines.Obstacle(&w.place))
+	return cmp.Or(latest, w.request.last, otherwise)
 }
-
-// reason returns the best account of why a wait that has ended was needed.
-func (w *waiter) reason(final *setback) *setback {
-	if final != nil && final.verdict != undecided {
-		return final
-	}
-	return cmp.Or(w.c.lines.obstacle(w), w.last, final, unanswered)
-}
-
-var unanswered = &setback{verdict: noQuorum, err: fmt.Errorf("%w: %w", ErrNoQuorum, errPending)}
 
 // announce makes contention visible: an event for each call that waits, and a
 // warning from the first in line once it has waited for longer than the TTL.
 func (w *waiter) announce(first bool) {
-	if !w.waited && w.c.cfg.OnEvent != nil {
-		w.waited = true
-		w.c.emit(Event{Kind: EventWaiting, Name: w.names[0], Holder: w.reason(nil).holder()})
+	r := w.request
+	if !r.waited && r.report.wantsEvents() {
+		r.waited = true
+		r.report.emit(Event{Kind: EventWaiting, Name: w.names[0], Holder: w.obstacle(unanswered).holder()})
 	}
-	if waited := time.Since(w.began.mono); first && waited > w.ttl && w.last.verdict == taken && w.c.lines.warnOnce(w) {
-		w.c.cfg.Logger.Warn("redlock: long wait", "name", w.names[0], "holder", w.last.holder(), "waited", waited.Round(time.Millisecond))
+	if waited := time.Since(r.began); first && waited > r.terms.ttl && r.last.outcome == vote.Taken && r.lines.FirstWarning(&w.place) {
+		r.report.log(slog.LevelWarn, "redlock: long wait", "name", w.names[0], "holder", r.last.holder(), "waited", waited.Round(time.Millisecond))
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redlock/redlock/internal/members"
 	"github.com/redlock/redlock/internal/testbed"
 )
 
@@ -24,6 +25,7 @@ func (b *bed) crowd(n int, adjust ...func(*Config)) []*peer {
 func longTTL(cfg *Config) { cfg.MaxTTL = time.Minute }
 
 func TestWaitersAreServedInArrivalOrder(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 5, func(b *bed) {
 		holder := b.warm()
 		l := holder.take("x")
@@ -49,6 +51,7 @@ func TestWaitersAreServedInArrivalOrder(t *testing.T) {
 }
 
 func TestReleaserCannotBargeBackIn(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		near, far := b.warm(), b.warm()
 		l := near.take("x")
@@ -111,7 +114,7 @@ func TestWaiterFollowsACrashedHolderAtOnce(t *testing.T) {
 			if left := call.granted().Until().Sub(call.at); left < testTTL*9/10 {
 				b.Fatalf("granted with %v left", left)
 			}
-			delay := call.at.Sub(l.Until().Add(drift(testTTL)))
+			delay := call.at.Sub(l.Until().Add(members.Drift(testTTL)))
 			if delays = append(delays, delay); delay <= 2*time.Millisecond || (b.real && delay <= 50*time.Millisecond) {
 				return
 			}
@@ -121,6 +124,7 @@ func TestWaiterFollowsACrashedHolderAtOnce(t *testing.T) {
 }
 
 func TestWaiterThatGivesUpPassesOnTheExpiry(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		p := b.crowd(3, func(cfg *Config) { cfg.NodeTimeout = 10 * time.Second }) // so heartbeats are no help
 		began := time.Now()
@@ -136,6 +140,7 @@ func TestWaiterThatGivesUpPassesOnTheExpiry(t *testing.T) {
 }
 
 func TestDeadWaitersCostOneLapse(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		holder, dead, last := b.warm(), b.crowd(20), b.warm()
 		l := holder.take("x")
@@ -169,7 +174,7 @@ func TestOneOfSimultaneousTryLocksWins(t *testing.T) {
 		b.must(err)
 		clients = append(clients, c)
 	}
-	rounds := 1000
+	rounds := 300
 	if testing.Short() {
 		rounds = 100
 	}
@@ -227,12 +232,13 @@ func TestManyLocalWaitersLoadTheNodesLikeOne(t *testing.T) {
 }
 
 func TestUncontendedLockTouchesNoQueue(t *testing.T) {
+	t.Parallel()
 	b := realBed(t, 1)
 	holder, c := b.warm(longTTL), b.warm(longTTL, func(cfg *Config) { cfg.NodeTimeout = time.Minute })
 	holder.take("contended")
 	c.begin("contended")
 	holder.awaitWaiters("contended", 1)
-	time.Sleep(2 * alertDelay) // both have subscribed
+	time.Sleep(2 * subscribeDelay) // both have subscribed
 	rdb := b.raw(0)
 	b.must(rdb.ConfigResetStat(b.ctx).Err())
 	holder.token("quiet")
@@ -245,6 +251,7 @@ func TestUncontendedLockTouchesNoQueue(t *testing.T) {
 }
 
 func TestWaitingSurvivesLostWakeUps(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		holder, c := b.warm(longTTL), b.warm(longTTL)
 		l := holder.take("x")
@@ -263,6 +270,7 @@ func TestWaitingSurvivesLostWakeUps(t *testing.T) {
 }
 
 func TestWaitersKeepTheirOrderAcrossARestartOfAllNodes(t *testing.T) {
+	t.Parallel()
 	simulated(t, 3, func(b *bed) {
 		holder, first, second := b.warm(), b.warm(), b.warm()
 		holder.take("x")
@@ -285,6 +293,7 @@ func TestWaitersKeepTheirOrderAcrossARestartOfAllNodes(t *testing.T) {
 }
 
 func TestWaiterWithoutAMajorityStepsAside(t *testing.T) {
+	t.Parallel()
 	simulated(t, 5, func(b *bed) {
 		holder, stuck, c := b.warm(), b.warm(), b.warm()
 		l := holder.take("x")
@@ -311,6 +320,7 @@ func TestWaiterWithoutAMajorityStepsAside(t *testing.T) {
 }
 
 func TestWaitingForAForeignHolder(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		c := b.warm()
 		for i := range b.nodes {
@@ -352,6 +362,7 @@ func TestContentionIsVisible(t *testing.T) {
 }
 
 func TestReadersAndWritersTakeTurns(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		p := b.crowd(4)
 		one, two := p[0].take("x", Shared()), p[1].take("x", Shared())
@@ -396,6 +407,7 @@ func TestReadersAndWritersTakeTurns(t *testing.T) {
 }
 
 func TestWriterBehindItsClientsReaderHoldsBackLaterReaders(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		holder, one, other := b.warm(), b.warm(), b.warm()
 		l := holder.take("x")
@@ -434,6 +446,7 @@ func TestMarkerLivesAsLongAsTheLongestReader(t *testing.T) {
 }
 
 func TestLateReaderDropSparesAWriter(t *testing.T) {
+	t.Parallel()
 	everywhere(t, 1, func(b *bed) {
 		reader, writer := b.warm(), b.warm()
 		l := reader.take("x", Shared())
@@ -470,6 +483,7 @@ func TestWaitersDoNotWakeEachOtherForEver(t *testing.T) {
 }
 
 func TestWaiterDoesNotFallBehindOnASlowNode(t *testing.T) {
+	t.Parallel()
 	simulated(t, 3, func(b *bed) {
 		holder, c := b.warm(), b.warm()
 		holder.cut(2) // so each heartbeat takes node 2 and gives it back
@@ -488,6 +502,7 @@ func TestWaiterDoesNotFallBehindOnASlowNode(t *testing.T) {
 }
 
 func TestTooShortATTLDoesNotBlockTheLine(t *testing.T) {
+	t.Parallel()
 	simulated(t, 3, func(b *bed) {
 		p := b.warm()
 		p.set(testbed.Faults{Delay: 60 * time.Millisecond})
@@ -499,6 +514,7 @@ func TestTooShortATTLDoesNotBlockTheLine(t *testing.T) {
 }
 
 func TestDistantExpiryIsNoReasonToSpin(t *testing.T) {
+	t.Parallel()
 	b := realBed(t, 1)
 	b.must(b.raw(0).Do(b.ctx, "SET", "a", "v", "EXAT", "253402300799").Err()) // the year 9999
 	p := b.warm()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/node"
+	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/testbed"
 )
 
@@ -133,7 +134,7 @@ func (s *servers) roundTrips() ([]time.Duration, error) {
 func (s *servers) close() {
 	if s.nodes == nil {
 		for _, rdb := range s.admin { // all other keys expire
-			rdb.Del(context.Background(), prefix+node.Reserved+"meta")
+			rdb.Del(context.Background(), prefix+script.Reserved+"meta")
 		}
 	}
 	closeAll(s.admin)

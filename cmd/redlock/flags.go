@@ -2,27 +2,22 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"net/url"
 	"os"
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/node"
 )
-
-// defaultTTL is the library's default for both the TTL and MaxTTL. The command needs
-// to know it, to show it and to time its signals.
-const defaultTTL = 10 * time.Second
 
 // A duration is a flag in seconds, or with units.
 type duration time.Duration
@@ -57,7 +52,7 @@ type connection struct {
 
 // addTo gives the command the flags, each with its environment variable.
 func (c *connection) addTo(cmd *cobra.Command) {
-	c.cfg = redlock.Config{MaxTTL: defaultTTL, NodeTimeout: 500 * time.Millisecond, Logger: slog.New(slog.DiscardHandler)}
+	c.cfg = redlock.Config{MaxTTL: redlock.DefaultTTL, NodeTimeout: redlock.DefaultNodeTimeout, Logger: slog.New(slog.DiscardHandler)}
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.SortFlags = false
 	// There is no default: hosts that each fell back to their own node would all win.
@@ -86,8 +81,9 @@ func (c *connection) addTo(cmd *cobra.Command) {
 				err = fmt.Errorf("%s: %w", variable(f), bad)
 			}
 		})
-		c.cfg.MaxTTL = cmp.Or(c.cfg.MaxTTL, defaultTTL)
-		if c.nodes = node.SplitAddresses(strings.Join(*lists, ",")); err == nil && len(c.nodes) == 0 {
+		c.cfg.MaxTTL = cmp.Or(c.cfg.MaxTTL, redlock.DefaultTTL)
+		c.nodes = strings.FieldsFunc(strings.Join(*lists, ","), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+		if err == nil && len(c.nodes) == 0 {
 			err = errors.New("no nodes given; list the Redis servers in --nodes or REDLOCK_NODES, as in db1,db2,db3:6380")
 		}
 		if err == nil && len(args) > 0 && c.isStrayNode(os.Args[:len(os.Args)-len(args)], args[0]) {
@@ -107,29 +103,24 @@ func (c *connection) isStrayNode(before []string, name string) bool {
 	if strings.HasSuffix(name, ",") || strings.Contains(name, "://") || strings.Contains(name, "@") && strings.Contains(name, ":") {
 		return true
 	}
-	options, err := node.ParseAddresses([]string{c.nodes[len(c.nodes)-1], name})
-	if err != nil || len(options) < 2 {
-		return false
-	}
-	lastHost, lastPort, _ := net.SplitHostPort(options[0].Addr)
-	host, port, _ := net.SplitHostPort(options[1].Addr)
-	return host != "" && (net.ParseIP(host) != nil || host == lastHost || (port == lastPort && strings.Contains(name, ":")))
+	lastHost, lastPort := hostAndPort(c.nodes[len(c.nodes)-1])
+	host, port := hostAndPort(name)
+	return net.ParseIP(host) != nil || strings.EqualFold(host, lastHost) || (port == lastPort && strings.Contains(name, ":"))
 }
 
-// withClient calls f with a client that, unlike one from Dial, has not waited
-// for any node.
+func hostAndPort(addr string) (host, port string) {
+	if u, err := url.Parse(addr); err == nil && u.Host != "" {
+		addr = u.Host
+	}
+	if host, port, err := net.SplitHostPort(addr); err == nil {
+		return host, port
+	}
+	return strings.Trim(addr, "[]"), "6379"
+}
+
+// withClient calls f with a client that has not waited for any node.
 func (c *connection) withClient(f func(*redlock.Client) error) error {
-	options, err := node.ParseAddresses(c.nodes)
-	if err != nil {
-		return err
-	}
-	life, end := context.WithCancel(context.Background())
-	defer end()
-	var nodes []*redis.Client
-	for _, opt := range options {
-		nodes = append(nodes, node.Connect(life, opt, c.cfg.NodeTimeout))
-	}
-	client, err := redlock.New(nodes, &c.cfg)
+	client, err := redlock.Open(c.nodes, &c.cfg)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -17,7 +18,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/node"
 )
 
 // The exit statuses. Those from 64 to 78 are from sysexits.h.
@@ -47,13 +47,15 @@ func exitFor(err error, otherwise int) exit {
 	if e, ok := errors.AsType[exit](err); ok || err == nil {
 		return e
 	}
-	_, refused := errors.AsType[*node.Refusal](err)
+	_, badSetting := errors.AsType[*redlock.SettingError](err)
 	switch {
 	case errors.Is(err, redlock.ErrLost):
 		return exit{exitLost, err}
 	case errors.Is(err, redlock.ErrNoQuorum):
 		return exit{exitNoQuorum, err}
-	case refused:
+	case badSetting:
+		return exit{exitUsage, err}
+	case errors.Is(err, redlock.ErrConfig):
 		return exit{exitRefused, err}
 	}
 	return exit{otherwise, err}
@@ -76,19 +78,21 @@ func finish(err error) {
 	os.Exit(e.status)
 }
 
-// inFlags restates the library's advice in the command's terms.
-var inFlags = strings.NewReplacer("MaxTTL", "--max-ttl", "MinHold", "--min-hold", "MaxHold", "--max-hold", "TTL is", "--ttl is",
-	"out Shared", "out --shared", "Prefix", "--prefix", "Label", "--label", "TrustNodes", "--trust-nodes")
+// flagOf holds what the command calls each setting of the library.
+var flagOf = map[string]string{
+	"Name": "the name", "Nodes": "--nodes", "MaxTTL": "--max-ttl", "NodeTimeout": "--node-timeout", "Prefix": "--prefix", "Label": "--label",
+	"TTL": "--ttl", "MaxWait": "--timeout", "MaxHold": "--max-hold", "MinHold": "--min-hold",
+}
 
 func (e exit) message() string {
-	text := strings.TrimPrefix(e.err.Error(), "redlock: ")
-	switch {
-	case strings.HasPrefix(text, "unknown command"): // cobra's suggestions take several lines
-		return strings.Join(strings.Fields(text), " ") + "; the command comes first, then its flags"
-	case strings.Contains(text, `"`): // it quotes a name or a label
-		return text
+	if bad, ok := errors.AsType[*redlock.SettingError](e.err); ok {
+		return cmp.Or(flagOf[bad.Setting], bad.Setting) + " " + bad.Problem
 	}
-	return inFlags.Replace(text)
+	text := strings.TrimPrefix(e.err.Error(), "redlock: ")
+	if strings.HasPrefix(text, "unknown command") { // cobra's suggestions take several lines
+		return strings.Join(strings.Fields(text), " ") + "; the command comes first, then its flags"
+	}
+	return text
 }
 
 func rootCommand() *cobra.Command {

@@ -34,6 +34,7 @@ func TestMain(m *testing.M) {
 		panic(string(out))
 	}
 	binDir = dir
+	testbed.RunManyAtOnce()
 	m.Run()
 }
 
@@ -203,7 +204,7 @@ func TestUsage(t *testing.T) {
 		"redlock run --wait 1 x true":                                 `unknown flag: --wait`,
 		"redlock run -w 1,5 x true":                                   `want seconds such as`,
 		"redlock run -w -1 x true":                                    `want seconds such as`,
-		"redlock run --ttl 1m x true":                                 `--ttl is 1m0s, above --max-ttl`,
+		"redlock run --ttl 1m x true":                                 `--ttl is 1m0s, above MaxTTL`,
 		"redlock run --ttl 0 x true":                                  `at least 50ms`,
 		"redlock run --max-hold 0 x true":                             `--max-hold is 0s`,
 		"redlock run --slots 0 x true":                                `from 1 to 1024`,
@@ -219,7 +220,7 @@ func TestUsage(t *testing.T) {
 		"redlock break x":                                             `usage: redlock break`,
 		"REDLOCK_MAX_TTL=soon redlock status":                         `REDLOCK_MAX_TTL: want seconds`,
 		"REDLOCK_TRUST_NODES=perhaps redlock status":                  `want true or false`,
-		"redlock status --nodes redis://:hunter2@db1:x":               `node 1 \("db1"\): want host:port`,
+		"redlock status --nodes redis://:hunter2@db1:x":               `--nodes has a mistake in node 1 \("db1"\): want host:port`,
 	} {
 		if out := s.expect(script, exitUsage, message); strings.Contains(out, "hunter2") {
 			t.Fatal(out)

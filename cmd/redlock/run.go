@@ -1,11 +1,11 @@
 package main
 
 import (
-	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"math"
 	"os"
 	"os/exec"
@@ -19,7 +19,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/node"
 )
 
 // heldVariable lists the locks of the runs around this one.
@@ -33,6 +32,8 @@ type runner struct {
 	conflict, slots                int
 
 	name     string
+	limited  bool // the wait is, by timeout
+	client   *redlock.Client
 	unusable atomic.Pointer[error] // of a node
 	signals  chan os.Signal
 	renewed  chan struct{}
@@ -81,6 +82,17 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	r.cfg.OnEvent = r.observe
+	if r.verbose {
+		r.cfg.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
+	}
+	return r.withClient(func(client *redlock.Client) error {
+		r.client = client
+		return r.runUnderLock(args, names, opts)
+	})
+}
+
+func (r *runner) runUnderLock(args, names []string, opts []redlock.Option) error {
 	held := strings.Fields(os.Getenv(heldVariable))
 	if !slices.ContainsFunc(r.heldEntries(names...), func(entry string) bool { return !slices.Contains(held, entry) }) {
 		return fmt.Errorf("%q is held by a redlock run around this one, which would wait for itself", r.name)
@@ -102,10 +114,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 		return exit{exitCannotRun, err}
 	}
 	defer group.close()
-	client, lock, err := r.acquire(names, opts)
-	if client != nil {
-		defer func() { _ = client.Close() }()
-	}
+	lock, err := r.acquire(names, opts)
 	if err != nil {
 		return err
 	}
@@ -126,7 +135,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	return outcome
 }
 
-// terms turns the flags into a call, and has it checked before any node is asked.
+// terms turns the flags into a call.
 func (r *runner) terms(cmd *cobra.Command, command []string) (names []string, opts []redlock.Option, err error) {
 	given := cmd.Flags().Changed
 	switch {
@@ -149,13 +158,12 @@ func (r *runner) terms(cmd *cobra.Command, command []string) (names []string, op
 		}
 	}
 	if !given("ttl") {
-		r.ttl = duration(min(defaultTTL, r.cfg.MaxTTL))
+		r.ttl = duration(min(redlock.DefaultTTL, r.cfg.MaxTTL))
 	}
 	opts = []redlock.Option{redlock.TTL(time.Duration(r.ttl)), redlock.MinHold(time.Duration(r.minHold))}
+	r.limited = r.nonblock || given("timeout")
 	if r.nonblock {
-		opts = append(opts, redlock.MaxWait(0))
-	} else if given("timeout") {
-		opts = append(opts, redlock.MaxWait(time.Duration(r.timeout)))
+		r.timeout = 0
 	}
 	if given("max-hold") {
 		opts = append(opts, redlock.MaxHold(time.Duration(r.maxHold)))
@@ -163,26 +171,12 @@ func (r *runner) terms(cmd *cobra.Command, command []string) (names []string, op
 	if r.shared {
 		opts = append(opts, redlock.Shared())
 	}
-	// A call whose context has ended checks its arguments and does nothing else. Dial
-	// might first wait out a quarantine.
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
-	return names, opts, r.withClient(func(c *redlock.Client) error {
-		if _, err := c.LockAny(ended, names, opts...); !errors.Is(err, context.Canceled) {
-			return err
-		}
-		return nil
-	})
+	return names, opts, nil
 }
 
 // heldEntries returns what stands for each of the names in heldVariable.
 func (r *runner) heldEntries(names ...string) (entries []string) {
-	options, _ := node.ParseAddresses(r.nodes) // terms has checked them
-	var nodes []string
-	for i, opt := range options {
-		nodes = append(nodes, node.Name(opt, i))
-	}
-	slices.Sort(nodes)
+	nodes := slices.Sorted(slices.Values(r.client.Nodes()))
 	for _, name := range names {
 		entries = append(entries, fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %q", nodes, r.cfg.Prefix+name))))
 	}

@@ -27,7 +27,7 @@ func TestRunExitStatuses(t *testing.T) {
 	s.expect("redlock run x ./no-such-file", exitNotFound, "no such file")
 	s.expect("touch plain; redlock run x ./plain", exitCannotRun, "permission denied")
 	s.expect("chmod +x plain; redlock run x ./plain", exitCannotRun, "exec format error")
-	s.expect("redlock run --max-hold 0.1 x sleep 30", exitLost, "held for --max-hold")
+	s.expect("redlock run --max-hold 0.1 x sleep 30", exitLost, "held for MaxHold")
 	s.expect("redlock run --nodes $REDLOCK_NODES, order:42 redlock run --nodes $REDLOCK_NODES -- 127.0.0.1 true", 0, "^$")
 	s.expect("redlock run x redlock run y redlock run x true", exitUsage, "would wait for itself")
 	s.expect(`redlock run --slots 2 y sh -c 'redlock run "$REDLOCK_NAME" true'`, exitUsage, "would wait for itself")

@@ -17,7 +17,7 @@ func Connect(life context.Context, opt *redis.Options, timeout time.Duration) *r
 	opt.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	opt.MaxRetries, opt.DialerRetries = -1, 1
 	opt.DialTimeout, opt.ReadTimeout, opt.WriteTimeout = 4*timeout, timeout, timeout
-	opt.PoolSize = 2 * maxFlights
+	opt.PoolSize = 2 * maxSenders
 	dial := opt.Dialer
 	if dial == nil {
 		dial = redis.NewDialer(opt)

@@ -3,32 +3,34 @@ package node
 import (
 	"slices"
 	"time"
+
+	"github.com/redlock/redlock/internal/script"
 )
 
 const (
-	firstPatience = 10 * time.Millisecond  // for a node whose round trip is unknown
-	maxRest       = 100 * time.Millisecond // between tries of a node that fails at once
-	maxOwed       = 4096
+	firstPatience      = 10 * time.Millisecond  // for a node whose round trip is unknown
+	maxRest            = 100 * time.Millisecond // between tries of a node that fails at once
+	maxPendingReleases = 4096
 )
 
 // health is what a node's senders know of how it has been answering.
 type health struct {
-	rtt         time.Duration // smoothed; 0 until the first answer
-	fastest     time.Duration // the link's own share of that: the least of late
-	silentSince time.Time     // since when an answer is outstanding, if one is
-	failure     error         // of the last batch
-	failures    int           // in a row
-	restUntil   time.Time     // calls before this fail at once
-	owed        []*Call       // releases that failed, to be tried again
-	watchdog    *time.Timer
-	armed       bool
+	rtt             time.Duration // smoothed; 0 until the first answer
+	fastest         time.Duration // the link's own share of that: the least of late
+	silentSince     time.Time     // since when an answer is outstanding, if one is
+	failure         error         // of the last batch
+	failures        int           // in a row
+	restUntil       time.Time     // calls before this fail at once
+	pendingReleases []*Call       // releases that failed, to be tried again
+	watchdog        *time.Timer
+	armed           bool
 }
 
 // note records how a batch ended.
 func (n *Node) note(sent time.Time, err error) {
 	now := time.Now()
 	n.failure, n.silentSince, n.restUntil = err, time.Time{}, time.Time{}
-	if len(n.flights) > 0 {
+	if len(n.batches) > 0 {
 		n.silentSince = now
 	}
 	took := max(now.Sub(sent), 1)
@@ -46,13 +48,13 @@ func (n *Node) note(sent time.Time, err error) {
 }
 
 // rejects returns why an operation must fail at once, if it must.
-func (n *Node) rejects(op *Op, now time.Time) error {
+func (n *Node) rejects(op *script.Op, now time.Time) error {
 	switch {
 	case n.closed:
 		return errClosed
-	case op.Kind == Drop: // its lane must learn of it, and usually spares it
+	case op.Kind == script.Release: // its lane must learn of it, and usually spares it
 		return nil
-	case op.Kind != Inspect && now.Before(n.restUntil):
+	case op.Kind != script.Inspect && now.Before(n.restUntil):
 		return n.failure
 	case n.backlog.len >= maxBacklog:
 		return errBacklog
@@ -94,25 +96,25 @@ func (n *Node) arm() {
 	n.armed = true
 }
 
-// watch fails what the node has not answered in time, and resends owed releases.
+// watch fails what the node has not answered in time, and resends pendingReleases releases.
 func (n *Node) watch() {
 	n.mu.Lock()
 	if n.closed {
 		n.mu.Unlock()
 		return
 	}
-	now, owed := time.Now(), n.owed
-	n.owed = nil
+	now, pendingReleases := time.Now(), n.pendingReleases
+	n.pendingReleases = nil
 	done := n.abandon(nil, now.Add(-n.cfg.Timeout), n.errTimeout)
 	if len(done) > 0 {
 		n.failure = n.errTimeout
 	}
-	for _, call := range owed {
+	for _, call := range pendingReleases {
 		n.backlog.push(call)
 	}
 	oldest := now
-	if len(n.flights) > 0 {
-		oldest = n.flights[0].sent
+	if len(n.batches) > 0 {
+		oldest = n.batches[0].sent
 	}
 	for call := n.backlog.first; call != nil && n.failure != nil; call = call.next {
 		if call.To != nil && call.submitted.Before(oldest) {
@@ -122,7 +124,7 @@ func (n *Node) watch() {
 	if n.armed = n.hasWork(); n.armed {
 		n.watchdog.Reset(max(oldest.Add(n.cfg.Timeout).Sub(now), n.cfg.Timeout/16))
 	}
-	n.rouse()
+	n.wakeSender()
 	n.mu.Unlock()
 	if len(done) > 0 {
 		n.cfg.Watcher.Failed(n.index, n.errTimeout)
@@ -130,14 +132,14 @@ func (n *Node) watch() {
 	n.deliver(done)
 }
 
-// abandon fails the flights sent by the cutoff. Unless the node is answering
+// abandon fails the batches sent by the cutoff. Unless the node is answering
 // and merely has much to do, it fails the calls that were waiting by then too.
 func (n *Node) abandon(done []delivery, cutoff time.Time, err error) []delivery {
-	for len(n.flights) > 0 && !n.flights[0].sent.After(cutoff) {
-		for _, call := range n.flights[0].calls {
-			done = n.settle(append(done, failure(call, err)), call, Failed)
+	for len(n.batches) > 0 && !n.batches[0].sent.After(cutoff) {
+		for _, call := range n.batches[0].calls {
+			done = n.settle(append(done, failure(call, err)), call, script.Failed)
 		}
-		n.flights = slices.Delete(n.flights, 0, 1)
+		n.batches = slices.Delete(n.batches, 0, 1)
 	}
 	if len(done) == 0 && n.failure == nil && !n.closed {
 		return done
@@ -147,7 +149,7 @@ func (n *Node) abandon(done []delivery, cutoff time.Time, err error) []delivery 
 			call = call.next
 			continue
 		}
-		n.owe(call)
+		n.retryLater(call)
 		done = append(done, failure(call, err))
 		if call.Lane != nil {
 			call.Lane.forget(call)
@@ -160,12 +162,12 @@ func (n *Node) abandon(done []delivery, cutoff time.Time, err error) []delivery 
 	return done
 }
 
-// owe keeps a failed release for the watchdog to resend until the key must have
+// retryLater keeps a failed release for the watchdog to resend until the key must have
 // expired. A short outage would otherwise block the name for a whole TTL.
-func (n *Node) owe(call *Call) {
-	if call.Op.Kind != Drop || n.closed || len(n.owed) >= maxOwed || time.Since(call.submitted) > max(n.cfg.MaxTTL, call.life) {
+func (n *Node) retryLater(call *Call) {
+	if call.Op.Kind != script.Release || n.closed || len(n.pendingReleases) >= maxPendingReleases || time.Since(call.submitted) > max(n.cfg.MaxTTL, call.life) {
 		return
 	}
-	n.owed = append(n.owed, &Call{Op: new(*call.Op), submitted: call.submitted, life: call.life, placeless: true})
+	n.pendingReleases = append(n.pendingReleases, &Call{Op: new(*call.Op), submitted: call.submitted, life: call.life, noEntry: true})
 	n.arm()
 }

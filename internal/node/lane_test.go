@@ -1,12 +1,16 @@
 package node
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/redlock/redlock/internal/script"
+)
 
 func TestReleaseDoesNotForgetALaterOwnersRenewal(t *testing.T) {
 	var tr traffic
 	var lane Lane
-	submit := func(kind Kind, owner string) *Call {
-		call := &Call{Op: &Op{Kind: kind, Owner: owner}, Lane: &lane}
+	submit := func(kind script.Kind, owner string) *Call {
+		call := &Call{Op: &script.Op{Kind: kind, Owner: owner}, Lane: &lane}
 		tr.enter(nil, call)
 		return call
 	}
@@ -17,21 +21,21 @@ func TestReleaseDoesNotForgetALaterOwnersRenewal(t *testing.T) {
 		tr.backlog.remove(call)
 		lane.sent(call)
 	}
-	answer := func(call *Call, code Code) {
+	answer := func(call *Call, code script.Code) {
 		lane.answered(call.Op, code)
 		tr.advance(nil, &lane)
 	}
 
-	attempt := submit(Grab, "first")
+	attempt := submit(script.Acquire, "first")
 	send(attempt)
-	release := submit(Drop, "first")
-	submit(Grab, "second") // it wins on the other nodes
-	renewal := submit(Renew, "second")
+	release := submit(script.Release, "first")
+	submit(script.Acquire, "second") // it wins on the other nodes
+	renewal := submit(script.Renew, "second")
 	send(renewal)
-	answer(attempt, Taken)
-	answer(renewal, OK)
+	answer(attempt, script.Taken)
+	answer(renewal, script.OK)
 	send(release)
-	last := submit(Drop, "second")
-	answer(release, OK)
+	last := submit(script.Release, "second")
+	answer(release, script.OK)
 	send(last)
 }

@@ -42,7 +42,7 @@ func (n *Node) keepSubscribed() {
 
 // subscribe passes messages on until the subscription fails.
 func (n *Node) subscribe() {
-	sub := n.rdb.Subscribe(n.ctx, n.cfg.Prefix+Reserved+"client:"+n.cfg.IDs.client)
+	sub := n.rdb.Subscribe(n.ctx, n.cfg.IDs.Channel(n.cfg.Prefix))
 	defer func() { _ = sub.Close() }()
 	if !n.owned {
 		defer context.AfterFunc(n.ctx, func() { _ = sub.Close() })()
@@ -56,12 +56,12 @@ func (n *Node) subscribe() {
 		switch message := message.(type) {
 		case *redis.Subscription:
 			n.listening.Store(true)
-			n.cfg.Watcher.Wake("") // for whatever was published before
+			n.cfg.Listener.Wake("") // for whatever was published before
 		case *redis.Message:
 			if waiter, ok := strings.CutPrefix(message.Payload, "w"); ok {
-				n.cfg.Watcher.Wake(waiter)
+				n.cfg.Listener.Wake(waiter)
 			} else if owner, ok := strings.CutPrefix(message.Payload, "b"); ok {
-				n.cfg.Watcher.Broken(owner)
+				n.cfg.Listener.Broken(owner)
 			}
 		}
 	}

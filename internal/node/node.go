@@ -1,29 +1,26 @@
 // Package node speaks to one Redis server. It batches operations into calls of
-// one script, keeps each lock's operations in order and delivers wake-ups. No
-// other package knows the keys or the replies.
+// one script, keeps each lock's operations in order and delivers wake-ups.
 package node
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/redlock/redlock/internal/script"
 )
 
 // Config is what all the nodes of a client have in common.
 type Config struct {
-	Prefix  string
-	Label   string
-	MaxTTL  time.Duration
-	Timeout time.Duration // for the answer to one batch
-	Lapse   time.Duration // of a place without heartbeats
-	Trust   bool
-	IDs     *IDs
-	Watcher Watcher
+	script.Settings
+	Timeout  time.Duration // for the answer to one batch
+	IDs      *script.IDs
+	Watcher  Watcher
+	Listener Listener
 }
 
 // A Watcher learns what a node says apart from its replies. No mutex of the
@@ -31,9 +28,13 @@ type Config struct {
 type Watcher interface {
 	// Heard precedes the replies that came with the state. If it returns an
 	// error, they are replaced by that.
-	Heard(node int, state State) error
+	Heard(node int, state script.State) error
 	// Failed reports that a whole batch failed.
 	Failed(node int, err error)
+}
+
+// A Listener gets the messages that a node publishes to this client.
+type Listener interface {
 	// Wake says that a waiter may be next; with "", that any may be.
 	Wake(waiter string)
 	// Broken says that a hold was turned into a tombstone.
@@ -47,9 +48,8 @@ type Node struct {
 	index      int
 	cfg        *Config
 	rdb        *redis.Client
-	owned      bool  // rdb is ours to close
-	header     []any // the script's first arguments
-	guard      []any // the guard's
+	owned      bool // rdb is ours to close
+	encoder    *script.Encoder
 	errTimeout error
 
 	ctx        context.Context // ends at Close
@@ -82,8 +82,7 @@ func newNode(index int, addr string, cfg *Config) *Node {
 		Addr:       addr,
 		index:      index,
 		cfg:        cfg,
-		header:     []any{cfg.Prefix + Reserved, Millis(cfg.Lapse)},
-		guard:      []any{cfg.Label, Millis(cfg.MaxTTL), cfg.Trust, rand.Text()},
+		encoder:    script.NewEncoder(cfg.Settings),
 		errTimeout: fmt.Errorf("no answer within %v", cfg.Timeout),
 		work:       make(chan struct{}, 1),
 	}
@@ -126,7 +125,7 @@ func (n *Node) progress() (busy, failing bool) {
 // Close fails the calls that are left and stops the node's goroutines.
 func (n *Node) Close() {
 	n.mu.Lock()
-	n.closed, n.owed = true, nil
+	n.closed, n.pendingReleases = true, nil
 	if n.watchdog != nil {
 		n.watchdog.Stop()
 	}

@@ -5,8 +5,11 @@ package testbed
 
 import (
 	"errors"
+	"flag"
 	"net"
 	"os"
+	"runtime"
+	"strconv"
 	"time"
 )
 
@@ -79,6 +82,10 @@ func Need(t T, err error) {
 		t.Skip(err)
 	}
 }
+
+// RunManyAtOnce raises the default of go test's -parallel, which suits tests that
+// compute. Those on real servers mostly wait. Call it from TestMain.
+func RunManyAtOnce() { _ = flag.Set("test.parallel", strconv.Itoa(4*runtime.GOMAXPROCS(0))) }
 
 // ForTest starts real servers that last as long as the test, which needs them.
 func ForTest(t T, n int, args ...string) Nodes {

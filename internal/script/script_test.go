@@ -1,7 +1,7 @@
-package node
+package script
 
 import (
-	"errors"
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -15,30 +15,33 @@ import (
 
 // A bench runs batches on a node directly, without the senders.
 type bench struct {
-	*Node
-	t *testing.T
+	*Encoder
+	cfg Settings
+	rdb *redis.Client
+	ctx context.Context
+	t   *testing.T
 }
 
 func newBench(t *testing.T, addr, prefix string) bench {
-	b := bench{Open(0, &redis.Options{Addr: addr}, &Config{Prefix: prefix, MaxTTL: time.Hour, Timeout: time.Minute, Lapse: time.Hour}), t}
-	t.Cleanup(b.Close)
+	cfg := Settings{Prefix: prefix, MaxTTL: time.Hour, Lapse: time.Hour}
+	b := bench{NewEncoder(cfg), cfg, redis.NewClient(&redis.Options{Addr: addr}), t.Context(), t}
+	t.Cleanup(func() { _ = b.rdb.Close() })
 	self := NewTarget(prefix, "")
 	b.run(Op{Kind: Admit, Target: self, Owner: b.run(Op{Kind: Read, Target: self})[0].State.Nonce})
 	return b
 }
 
 func (b bench) run(ops ...Op) (replies []Reply) {
-	var calls []*Call
+	var batch []*Op
 	for _, op := range ops {
-		calls = append(calls, &Call{Op: &op})
+		batch = append(batch, &op)
 	}
-	raw, err := b.eval(b.ctx, b.command(nil, calls))
-	state, stateErr := parseState(raw)
-	if err = errors.Join(err, stateErr); err != nil {
+	raw, err := Run(b.ctx, b.rdb, b.Command(nil, batch))
+	if err == nil {
+		_, replies, err = Decode(nil, raw, batch)
+	}
+	if err != nil {
 		b.t.Fatal(err)
-	}
-	for _, d := range (&result{replies: raw, state: state}).deliveries(nil, calls) {
-		replies = append(replies, d.reply)
 	}
 	return replies
 }
@@ -97,20 +100,20 @@ func TestBatchBehavesAsItsOperationsOneByOne(t *testing.T) {
 // randomBatch returns runs of operations, releases first, on names that share a
 // mark. The first two owners are writers and the third a reader.
 func randomBatch(random *rand.Rand, owners []string, tokens int64) (batch []Op) {
-	for _, kind := range []Kind{Drop, Drop, Grab, Peek, Grab, Renew, Pin, Bury, Inspect} {
+	for _, kind := range []Kind{Release, Release, Acquire, Peek, Acquire, Renew, Pin, Break, Inspect} {
 		for range random.IntN(6) {
 			who := random.IntN(len(owners))
 			op := Op{
 				Kind: kind, Target: Target{key: fmt.Sprint(random.IntN(4)), mark: "7"},
 				Owner: owners[who], Shared: who >= 2 && kind != Inspect && kind != Pin, Token: NewToken(tokens + random.Int64N(200)),
 			}
-			if kind != Drop {
+			if kind != Release {
 				op.Millis = 600_000
 			}
 			if callers := random.IntN(12); callers > 7 {
-				op.Seat = NewSeat(op.Shared, int64(who%3), op.Owner, callers-10)
+				op.Entry = NewEntry(op.Shared, int64(who%3), op.Owner, callers-10)
 			}
-			if kind == Drop {
+			if kind == Release {
 				op.Token = Token{}
 			}
 			batch = append(batch, op)
@@ -122,8 +125,8 @@ func randomBatch(random *rand.Rand, owners []string, tokens int64) (batch []Op) 
 func TestLargestBatchFits(t *testing.T) {
 	onBothKinds(t, func(t *testing.T, addr string) {
 		b, owner := newBench(t, addr, ""), NewIDs().Next()
-		for _, op := range []Op{{Kind: Grab, Millis: 60_000}, {Kind: Drop}} {
-			batch := make([]Op, maxBatch)
+		for _, op := range []Op{{Kind: Acquire, Millis: 60_000}, {Kind: Release}} {
+			batch := make([]Op, 256)
 			for i := range batch {
 				op.Owner, op.Target = owner, NewTarget("", fmt.Sprint(i))
 				op.Token = NewToken(int64(i + 1))
@@ -144,7 +147,7 @@ func TestStoredFormat(t *testing.T) {
 			t.Fatal(err)
 		}
 		for name, want := range map[string]int64{"123456789": 50, "other": 40} {
-			r := b.run(Op{Kind: Grab, Target: NewTarget("p:", name), Owner: NewIDs().Next(), Millis: 60_000, Token: NewToken(1)})[0]
+			r := b.run(Op{Kind: Acquire, Target: NewTarget("p:", name), Owner: NewIDs().Next(), Millis: 60_000, Token: NewToken(1)})[0]
 			if r.Code != Behind || r.Token != want {
 				t.Errorf("%s: %s, want to be behind %d", name, gist(r), want)
 			}
@@ -164,11 +167,11 @@ func TestReleaseAndDepartureInOneBatchWakeTheNext(t *testing.T) {
 		ttl := Millis(2 * b.cfg.Lapse) // leaving a key that is about to expire would wake the next anyway
 		for i, ids := range []*IDs{holder, leaver, next} {
 			owner := ids.Next()
-			ops = append(ops, Op{Kind: Grab, Target: NewTarget("", "x"), Owner: owner, Millis: ttl, Token: NewToken(1), Seat: NewSeat(false, int64(i), owner, 1)})
+			ops = append(ops, Op{Kind: Acquire, Target: NewTarget("", "x"), Owner: owner, Millis: ttl, Token: NewToken(1), Entry: NewEntry(false, int64(i), owner, 1)})
 		}
 		b.run(ops...)
 		for i := range 2 {
-			ops[i].Kind, ops[i].Millis, ops[i].Seat = Drop, 0, ops[i].Seat.Vacated()
+			ops[i].Kind, ops[i].Millis, ops[i].Entry = Release, 0, ops[i].Entry.Leaving()
 		}
 		b.run(ops[:2]...)
 		if _, err := sub.ReceiveTimeout(b.ctx, 5*time.Second); err != nil {

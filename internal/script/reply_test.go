@@ -1,4 +1,4 @@
-package node
+package script
 
 import (
 	"bytes"
@@ -56,12 +56,12 @@ func FuzzReplies(f *testing.F) {
 			t.Skip()
 		}
 		asReply(reply)
-		state, err := parseState(reply)
+		kind := Kind(k) % (Stall + 1)
+		_, replies, err := Decode(nil, reply, []*Op{{Kind: kind}})
 		if err != nil {
 			return
 		}
-		kind := Kind(k) % (Stall + 1)
-		r := (&result{replies: reply, state: state}).deliveries(nil, []*Call{{Op: &Op{Kind: kind}}})[0].reply
+		r := replies[0]
 		needsDetail := r.Code == Behind || r.Code == Taken || (r.Code != Failed && (kind == Read || kind == Inspect))
 		switch {
 		case r.Code < OK || r.Code > Absent,

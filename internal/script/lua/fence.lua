@@ -13,5 +13,6 @@ end
 if claimed and (#claimed > #token or (#claimed == #token and claimed >= token)) then
   return claimed
 end
+-- Rule fence-claims-at-read: an old holder could write between the new one's read and write.
 redis.call('SET', KEYS[1], token)
 return token

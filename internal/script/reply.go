@@ -1,4 +1,4 @@
-package node
+package script
 
 import (
 	"errors"
@@ -16,14 +16,14 @@ type Code uint8
 
 // The codes of a Reply.
 const (
-	OK     Code = iota + 1
-	Behind      // the key is ours, but the token is not above Reply.Token
-	Taken       // by Reply.Holds, or an earlier waiter
-	Out         // the node is in quarantine
-	Broken      // the hold is a tombstone
-	Failed      // see Reply.Err
-	Absent      // the node lacks the hold that was to be buried or pinned
-	Spared      // a Drop was not sent, because the node has nothing to drop
+	OK      Code = iota + 1
+	Behind       // the key is ours, but the token is not above Reply.Token
+	Taken        // by Reply.Holds, or an earlier waiter
+	Out          // the node is in quarantine
+	Broken       // the hold is a tombstone
+	Failed       // see Reply.Err
+	Absent       // the node lacks the hold that was to be buried or pinned
+	Skipped      // a Release was not sent, because the node has nothing to drop
 )
 
 // A Reply is one node's answer to one operation.
@@ -135,13 +135,6 @@ func parseHold(value string) Hold {
 	return Hold{Owner: value, Foreign: true}
 }
 
-// A result is the outcome of one script call.
-type result struct {
-	replies []any
-	state   State
-	err     error
-}
-
 // parseState reads the guard's report. The State has no Server if the batch ran
 // without the guard.
 func parseState(replies []any) (State, error) {
@@ -167,30 +160,27 @@ func parseState(replies []any) (State, error) {
 	return s, nil
 }
 
-// deliveries returns the reply to each call of the batch, in the empty slice given.
-func (r *result) deliveries(done []delivery, batch []*Call) []delivery {
-	for _, call := range batch {
-		switch kind := call.Op.Kind; {
-		case r.err != nil:
-			done = append(done, failure(call, r.err))
-		case kind == Read || kind == Inspect || (kind != Drop && r.state.Server == ""):
-			done = append(done, failure(call, errMalformed)) // unless its reply is listed
-		default:
-			done = append(done, delivery{call.To, Reply{Code: OK}})
+// Decode reads the script's answer to the operations, and appends a reply for each.
+func Decode(replies []Reply, raw []any, ops []*Op) (State, []Reply, error) {
+	state, err := parseState(raw)
+	if err != nil {
+		return State{}, nil, err
+	}
+	for _, op := range ops {
+		if op.Kind == Read || op.Kind == Inspect || (op.Kind != Release && state.Server == "") {
+			replies = append(replies, Reply{Code: Failed, Err: errMalformed}) // unless its reply is listed
+		} else {
+			replies = append(replies, Reply{Code: OK})
 		}
 	}
-	if r.err != nil {
-		return done
-	}
-	for f := (fields{rest: r.replies[1:]}); len(f.rest) > 0; {
-		i, raw := next[int64](&f)-1, next[any](&f)
-		if f.bad || i < 0 || i >= int64(len(batch)) {
-			r.err = errMalformed
-			return r.deliveries(done[:0], batch)
+	for f := (fields{rest: raw[1:]}); len(f.rest) > 0; {
+		i, reply := next[int64](&f)-1, next[any](&f)
+		if f.bad || i < 0 || i >= int64(len(ops)) {
+			return State{}, nil, errMalformed
 		}
-		done[i].reply = parseReply(batch[i].Op.Kind, raw, &r.state)
+		replies[i] = parseReply(ops[i].Kind, reply, &state)
 	}
-	return done
+	return state, replies, nil
 }
 
 var codes = map[string]Code{"ok": OK, "behind": Behind, "taken": Taken, "out": Out, "broken": Broken, "absent": Absent}
@@ -206,7 +196,7 @@ func parseReply(kind Kind, raw any, state *State) Reply {
 	r := Reply{Code: codes[word]}
 	switch {
 	case word == "failed":
-		r = Reply{Code: Failed, Err: explain(next[string](&f))}
+		r = Reply{Code: Failed, Err: Explain(next[string](&f))}
 	case word == "data":
 		r = Reply{Code: Failed, Err: ErrData}
 	case kind == Read || kind == Inspect:

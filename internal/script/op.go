@@ -1,4 +1,4 @@
-package node
+package script
 
 import (
 	"crypto/rand"
@@ -20,17 +20,17 @@ type Kind uint8
 
 // The kinds of operation.
 const (
-	Grab    Kind = iota // take the name for Owner and offer Token, or wait in Seat
-	Renew               // like Grab, but past the queue; it need not offer a token
-	Pin                 // like Renew, but a time past MaxTTL never takes a free key
-	Peek                // would Grab be refused? If so, wait in Seat
-	Bury                // turn Owner's hold into a tombstone that lasts for Millis or more
-	Bar                 // like Bury, and also where Owner has no hold but could get one
-	Drop                // end Owner's hold after Millis, and keep or give up Seat
-	Read                // report what admission needs
-	Inspect             // also report the name's holders and waiters
-	Admit               // end the quarantine whose nonce is Owner, if it has lasted Millis, with Token as the floor
-	Stall               // record that the quarantine whose nonce is Owner found no majority to reseed from
+	Acquire         Kind = iota // take the name for Owner and offer Token, or wait in Entry
+	Renew                       // like Acquire, but past the queue; it need not offer a token
+	Pin                         // like Renew, but a time past MaxTTL never takes a free key
+	Peek                        // would Acquire be refused? If so, wait in Entry
+	Break                       // turn Owner's hold into a tombstone that lasts for Millis or more
+	BreakEverywhere             // like Break, and also where Owner has no hold but could get one
+	Release                     // end Owner's hold after Millis, and keep or give up Entry
+	Read                        // report what admission needs
+	Inspect                     // also report the name's holders and waiters
+	Admit                       // end the quarantine whose nonce is Owner, if it has lasted Millis, with Token as the floor
+	Stall                       // record that the quarantine whose nonce is Owner found no majority to reseed from
 )
 
 // An Op is one operation, the same for every node. It must not change once submitted.
@@ -41,11 +41,14 @@ type Op struct {
 	Owner  string
 	Millis int64
 	Token  Token
-	Seat   Seat
+	Entry  Entry
 }
 
-func (op *Op) takes() bool  { return op.Kind == Grab || op.renews() }
-func (op *Op) renews() bool { return op.Kind == Renew || op.Kind == Pin }
+// Takes reports whether the operation may leave a hold on the node.
+func (op *Op) Takes() bool { return op.Kind == Acquire || op.Renews() }
+
+// Renews reports whether the operation is for a hold that was granted.
+func (op *Op) Renews() bool { return op.Kind == Renew || op.Kind == Pin }
 
 // Millis returns d in milliseconds, rounded up so that a key never expires early.
 func Millis(d time.Duration) int64 {
@@ -81,17 +84,17 @@ func NewTarget(prefix, name string) Target {
 	return Target{key: prefix + name, mark: strconv.Itoa(int(crc32.ChecksumIEEE([]byte(name)) % marks))}
 }
 
-// A Seat is a waiter's turn in a queue. The zero Seat comes after everyone.
-type Seat struct{ text string }
+// An Entry is a waiter's turn in a queue. The zero Entry comes after everyone.
+type Entry struct{ text string }
 
 const (
 	ticketLen = 16
 	placeLen  = 1 + ticketLen + idLen
 )
 
-// NewSeat returns the seat of a waiter with the given ticket. The nodes keep it
+// NewEntry returns the entry of a waiter with the given ticket. The nodes keep it
 // as a place for that many callers; with none, it only gives the waiter's turn.
-func NewSeat(shared bool, ticket int64, waiter string, callers int) Seat {
+func NewEntry(shared bool, ticket int64, waiter string, callers int) Entry {
 	const pad = 1e16 // its leading 1 is overwritten by the mode
 	var buf [placeLen + 8]byte
 	text := strconv.AppendInt(buf[:0], pad+min(max(ticket, 0), pad-1), 10)
@@ -103,14 +106,14 @@ func NewSeat(shared bool, ticket int64, waiter string, callers int) Seat {
 	if callers > 0 {
 		text = strconv.AppendInt(text, int64(callers), 10)
 	}
-	return Seat{string(text)}
+	return Entry{string(text)}
 }
 
-// Vacated returns the seat with which a Drop gives up the place.
-func (s Seat) Vacated() Seat { return Seat{s.text[:min(len(s.text), placeLen)]} }
+// Leaving returns the entry with which a Release gives up the place.
+func (s Entry) Leaving() Entry { return Entry{s.text[:min(len(s.text), placeLen)]} }
 
-// Kept reports whether the nodes keep a place for the seat.
-func (s Seat) Kept() bool { return len(s.text) > placeLen }
+// Kept reports whether the nodes keep a place for the entry.
+func (s Entry) Kept() bool { return len(s.text) > placeLen }
 
 const (
 	clientLen = 16
@@ -135,3 +138,6 @@ func (g *IDs) Next() string {
 	copy(id, g.client)
 	return string(id)
 }
+
+// Channel returns where the nodes publish to this client.
+func (g *IDs) Channel(prefix string) string { return prefix + Reserved + "client:" + g.client }

@@ -1,0 +1,240 @@
+// Package line keeps the callers of one client that want the same names in order
+// of arrival. Only the front of a line has entries in the nodes' queues, so ten
+// thousand waiters load the nodes no more than a few do. It does no I/O.
+package line
+
+import (
+	"hash/maphash"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redlock/redlock/internal/pace"
+)
+
+// Lines is all the lines of one client.
+type Lines struct {
+	seed        maphash.Seed
+	lastRefusal atomic.Pointer[time.Time]
+
+	mu    sync.Mutex // guards the maps, every line, and every Waiter
+	byKey map[key]*line
+	byID  map[string]*Waiter // those that the nodes may wake
+}
+
+// A key is one name, or the hash of several.
+type key struct {
+	name string
+	hash uint64
+}
+
+type line struct {
+	key         key
+	first, last *Waiter
+	writer      *Waiter // the first that is not shared
+	len         int
+	obstacle    error // the latest that any of its waiters met
+	warned      bool
+}
+
+// A Waiter is one caller's place in a line. The zero value is ready to join.
+type Waiter struct {
+	shared  bool
+	several bool // any of several names will do
+	id      string
+	wake    chan struct{} // nil while nobody has cause to signal it
+
+	line       *line
+	prev, next *Waiter
+	blocked    bool // it was refused, or joined behind one that must go first
+	refused    bool
+	queues     bool // it has an entry on the nodes although it is not the first
+}
+
+// New returns the lines of a new client.
+func New() *Lines {
+	return &Lines{seed: maphash.MakeSeed(), byKey: map[key]*line{}, byID: map[string]*Waiter{}}
+}
+
+func (ls *Lines) keyOf(names []string) key {
+	if len(names) == 1 {
+		return key{name: names[0]}
+	}
+	var h maphash.Hash
+	h.SetSeed(ls.seed)
+	for _, name := range names {
+		maphash.WriteComparable(&h, name)
+	}
+	return key{hash: h.Sum64()}
+}
+
+// Wakeups is signalled when the waiter should take its turn again. Only the
+// waiter's own goroutine may call it.
+func (w *Waiter) Wakeups() <-chan struct{} { return w.wake }
+
+// compatible reports whether both waiters might be granted at once: as readers,
+// or on different names of a LockAny.
+func (w *Waiter) compatible(other *Waiter) bool {
+	return w.shared == other.shared && (w.shared || w.several)
+}
+
+func (w *Waiter) expectWakeups() {
+	if w.wake == nil {
+		w.wake = make(chan struct{}, 1)
+	}
+}
+
+// Join puts the waiter at the end of the line for any of the sorted names.
+func (ls *Lines) Join(w *Waiter, names []string, shared bool) {
+	key := ls.keyOf(names)
+	w.shared, w.several = shared, len(names) > 1
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	l := ls.byKey[key]
+	if l == nil {
+		l = &line{key: key, first: w}
+		ls.byKey[key] = l
+	} else {
+		w.blocked = l.last.blocked || !w.compatible(l.last)
+		w.expectWakeups()
+		l.last.next = w
+	}
+	w.line, w.prev, l.last = l, l.last, w
+	l.len++
+	if l.writer == nil && !w.shared {
+		l.writer = w
+	}
+	l.queueFirstWriter()
+}
+
+// queueFirstWriter has a writer behind readers take an entry of its own. It waits
+// for the first reader to be refused, so as not to overtake that.
+func (l *line) queueFirstWriter() {
+	// Rule writer-queues: later readers of other clients would get in together with those before it.
+	if w := l.writer; w != nil && w != l.first && l.first.refused && !w.queues {
+		w.queues = true
+		pace.Signal(w.wake)
+	}
+}
+
+// Register lets the nodes wake the waiter by an id. Most calls never need that.
+func (ls *Lines) Register(w *Waiter, id string) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	w.expectWakeups()
+	w.id, ls.byID[id] = id, w
+}
+
+// Turn says whether the waiter may ask the nodes now and, if it is to have a queue
+// entry, how many callers that stands for.
+func (ls *Lines) Turn(w *Waiter) (callers int, mayTry bool) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	select {
+	case <-w.wake: // the coming attempt answers it
+	default:
+	}
+	switch l := w.line; {
+	case w == l.first && l.writer != nil && l.writer != w && l.writer.queues:
+		return l.len - 1, true
+	case w == l.first:
+		return l.len, true
+	case w.queues:
+		return 1, true
+	}
+	return 0, !w.blocked
+}
+
+// Refused notes that the nodes turned the waiter down.
+func (ls *Lines) Refused(w *Waiter, obstacle error) {
+	ls.lastRefusal.Store(new(time.Now()))
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	w.blocked, w.refused, w.line.obstacle = true, true, obstacle
+	w.expectWakeups()
+	w.line.queueFirstWriter()
+}
+
+// Contended reports whether any waiter was refused shortly before the given time.
+func (ls *Lines) Contended(now time.Time) bool {
+	last := ls.lastRefusal.Load()
+	return last != nil && now.Sub(*last) < time.Second
+}
+
+// Obstacle returns the latest that any waiter of the line met, if there is one.
+func (ls *Lines) Obstacle(w *Waiter) error {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	return w.line.obstacle
+}
+
+// FirstWarning returns true once for each line.
+func (ls *Lines) FirstWarning(w *Waiter) bool {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	warned := w.line.warned
+	w.line.warned = true
+	return !warned
+}
+
+// Granted lets up to room compatible waiters behind w try at once, so that they
+// share batches instead of going one by one. For the rest, w is now the obstacle.
+func (ls *Lines) Granted(w *Waiter, room int, obstacle func() error) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if w.line.len == 1 {
+		return
+	}
+	w.line.obstacle = obstacle()
+	for next := w.next; next != nil && room > 0 && next.blocked && next.compatible(w); next, room = next.next, room-1 {
+		next.blocked = false
+		pace.Signal(next.wake)
+	}
+}
+
+// Leave takes the waiter out of its line, and passes the turn on.
+func (ls *Lines) Leave(w *Waiter) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	l := w.line
+	delete(ls.byID, w.id)
+	if l.remove(w); l.first == nil {
+		delete(ls.byKey, l.key)
+		return
+	}
+	if w.prev == nil {
+		pace.Signal(l.first.wake)
+	}
+	l.queueFirstWriter()
+}
+
+func (l *line) remove(w *Waiter) {
+	for l.writer != nil && (l.writer == w || l.writer.shared) {
+		l.writer = l.writer.next
+	}
+	if w.next != nil {
+		w.next.prev = w.prev
+	} else {
+		l.last = w.prev
+	}
+	if w.prev != nil {
+		w.prev.next = w.next
+	} else {
+		l.first = w.next
+	}
+	l.len--
+}
+
+// Wake tells a registered waiter to try again; with "", all of them.
+func (ls *Lines) Wake(id string) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if w := ls.byID[id]; w != nil {
+		pace.Signal(w.wake)
+	}
+	if id == "" {
+		for _, w := range ls.byID {
+			pace.Signal(w.wake)
+		}
+	}
+}

@@ -1,0 +1,68 @@
+package line
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"testing"
+)
+
+func join(ls *Lines, shared bool, names ...string) *Waiter {
+	w := &Waiter{}
+	ls.Join(w, names, shared)
+	return w
+}
+
+func mayTry(ls *Lines, waiters ...*Waiter) (turns string) {
+	for _, w := range waiters {
+		callers, may := ls.Turn(w)
+		turns += fmt.Sprint(callers, map[bool]string{true: "y ", false: "n "}[may])
+	}
+	return strings.TrimSpace(turns)
+}
+
+func expect(t *testing.T, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("turns %q, want %q", got, want)
+	}
+}
+
+func TestWritersGoInOrderOfArrival(t *testing.T) {
+	ls := New()
+	a, b, c, other := join(ls, false, "x"), join(ls, false, "x"), join(ls, false, "x"), join(ls, false, "y")
+	expect(t, mayTry(ls, a, b, c, other), "3y 0n 0n 1y")
+	if ls.Leave(a); len(b.Wakeups()) != 1 || len(c.Wakeups()) != 0 {
+		t.Fatal("only the next must be woken")
+	}
+	ls.Leave(c)
+	expect(t, mayTry(ls, b), "1y")
+	ls.Leave(b)
+	if ls.Leave(other); len(ls.byKey) != 0 {
+		t.Fatal("an empty line is kept")
+	}
+}
+
+func TestReadersGoTogetherUpToAWriter(t *testing.T) {
+	ls, taken := New(), errors.New("taken")
+	a := join(ls, true, "x")
+	ls.Refused(a, taken)
+	b, writer, late := join(ls, true, "x"), join(ls, false, "x"), join(ls, true, "x")
+	expect(t, mayTry(ls, a, b, writer, late), "3y 0n 1y 0n")
+	ls.Granted(a, math.MaxInt, func() error { return taken })
+	expect(t, mayTry(ls, b, late), "0y 0n")
+}
+
+func TestOnlyRegisteredWaitersAreWoken(t *testing.T) {
+	ls := New()
+	a, b := join(ls, false, "x"), join(ls, false, "y")
+	ls.Register(a, "a")
+	ls.Register(b, "b")
+	if ls.Wake("a"); len(a.Wakeups()) != 1 || len(b.Wakeups()) != 0 {
+		t.Fatal("a wake-up went astray")
+	}
+	if ls.Wake(""); len(b.Wakeups()) != 1 {
+		t.Fatal("a wake-up for all missed one")
+	}
+}
