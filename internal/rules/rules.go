@@ -14,9 +14,9 @@ var rules = []rule{
 
 	// Tokens.
 	{"A token is issued only when a majority accepts it", "TestTokensRiseAcrossChangingMajorities", []change{use("token-needs-majority", "$ && g.token == 0")}},
-	{"The token estimate follows the clocks back", "internal/members/TestNodeClockNeverRunsAheadOfAMajority", []change{use("follow-clocks", "cmp.Or(c.samples[node], $)")}},
-	{"The token estimate never runs ahead of a majority", "internal/members/TestNodeClockNeverRunsAheadOfAMajority", []change{use("majority-clock", "0")}},
-	{"The token estimate ignores clocks past 2^52", "internal/members/TestNodeClockNeverRunsAheadOfAMajority", []change{skip("credible-clock")}},
+	{"The token estimate follows the clocks back", "internal/members/TestClockNeverRunsAheadOfAMajority", []change{use("follow-clocks", "cmp.Or(c.samples[node], $)")}},
+	{"The token estimate never runs ahead of a majority", "internal/members/TestClockNeverRunsAheadOfAMajority", []change{use("majority-clock", "0")}},
+	{"The token estimate ignores clocks past 2^52", "internal/members/TestClockNeverRunsAheadOfAMajority", []change{skip("credible-clock")}},
 	{"LockAll raises every name to one token", "TestLockAllRaisesEveryName", []change{skip("one-token-for-all")}},
 	{"In LockAll's token, behind does not count", "TestLockAllRaisesEveryName", []change{use("token-needs-majority", "$ && kind != script.Renew")}},
 	{"A fence claims its token at the read", "TestFenceClaimsAtTheRead", []change{skip("fence-claims-at-read"), use("fence-still-claimed", "false"), also("fence-always-commits", "w.Set(ctx, f.key, f.token, 0)")}},
