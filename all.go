@@ -11,10 +11,15 @@ import (
 // sorts after all those it has, so no two calls can wait for each other. Between
 // waits it tries as many names at once as recent luck suggests.
 func takeAll(caller context.Context, r *request, h *hold) *failure {
+	// Callers that wait for room do so before they take any memory.
+	if !r.enter(caller, len(r.names)) {
+		return overloaded
+	}
 	claims := make([]*claim, len(r.names))
 	for i, name := range r.names {
 		claims[i] = r.newClaim(name)
 	}
+	r.admitted = len(claims)
 	ctx, cancel := context.WithCancelCause(caller)
 	defer cancel(nil)
 	h.cancelOnLoss(cancel)
@@ -42,7 +47,7 @@ func takeAll(caller context.Context, r *request, h *hold) *failure {
 	// Rule one-token-for-all: the names were granted with different tokens, and the
 	// highest of them was not accepted for the others.
 	if !r.terms.shared {
-		g, failed := r.quorum.propose(ctx, script.Renew, r.terms.ttl, claims)
+		g, failed := r.quorum.propose(ctx, script.Raise, r.terms.ttl, claims)
 		r.rounds += g.rounds
 		h.add(g)
 		return failed

@@ -1,100 +1,199 @@
 package redlock
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/redlock/redlock/internal/members"
+	"github.com/redlock/redlock/internal/pace"
 	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/vote"
 )
 
-// anyName is the goal of a LockAny: a free name among some.
+// anyName is the goal of a LockAny: a free name among some. Its waiters share one queue
+// for the whole group of names. The nodes keep a list of the names that come free and
+// point each waiter to one, so only the first waiter ever looks through them all.
 type anyName struct {
 	request  *request
-	names    []string
-	claims   []*claim   // of the names tried so far, which come first in names
+	group    string     // the id of its queue; made on first need
+	next     string     // the name to try next, if one is likely to be free
+	queued   *claim     // the last to be refused with a place in the queue
 	refusals []*failure // of the latest try
-	won      *claim
 }
 
-// sampleGrowth is how fast a search widens. Most calls find a free name among
-// the first few, and do not pay for the rest.
-const sampleGrowth = 8
+const (
+	// sampleGrowth is how fast a newcomer's search widens. Most find a free name among
+	// the first few, and do not pay for the rest.
+	sampleGrowth = 8
+	// lookPerName spaces the first waiter's looks, so that they load the nodes alike whatever the number of names.
+	lookPerName = 2 * time.Millisecond
+	// mostHints is how many a try follows, as each may be out of date.
+	mostHints = 3
+)
 
-func newAnyName(r *request) *anyName { return &anyName{request: r, names: slices.Clone(r.names)} }
+func newAnyName(r *request) *anyName { return &anyName{request: r} }
 
-// widen makes claims on up to n names in all, picking the new ones at random.
-func (a *anyName) widen(n int) {
-	for i := len(a.claims); i < min(n, len(a.names)); i++ {
-		j := i + rand.N(len(a.names)-i)
-		a.names[i], a.names[j] = a.names[j], a.names[i]
-		a.claims = append(a.claims, a.request.newClaim(a.names[i]))
+func (a *anyName) try(ctx context.Context, w script.Waiter) (won win, failed *failure) {
+	r := a.request
+	if w.ID != "" {
+		if a.group == "" {
+			a.group = script.Digest(append([]string{strconv.FormatBool(w.Shared)}, r.names...)...)
+		}
+		w.Group, w.Period = a.group, max(r.heartbeat, lookPerName*time.Duration(len(r.names)))
+	}
+	a.refusals = a.refusals[:0]
+	name := cmp.Or(a.next, r.names[rand.N(len(r.names))])
+	var told advice
+	for hints := 0; name != "" && hints < mostHints; hints++ {
+		if won, failed = a.attempt(ctx, name, w); failed == nil || failed.outcome != vote.Taken {
+			return won, failed
+		}
+		told = adviceOf(failed.round.Count(), name)
+		name = a.own(told.hint)
+	}
+	a.next = name
+	failed.retry, failed.silent = min(failed.retry, max(told.look, time.Millisecond)), failed.silent || name != ""
+	switch {
+	case w.Callers > 0 && told.look == 0:
+		failed.retry = pace.Forever
+		return a.search(ctx, r.names, w, w.Entry(), failed)
+	case w.Callers > 0 || told.ahead:
+		return win{}, failed
+	}
+	// A caller that will wait leaves the rest of the search to the head of the queue.
+	for size := sampleGrowth; ; size *= sampleGrowth {
+		won, failed = a.search(ctx, sample(r.names, size), w, script.Entry{}, failed)
+		if failed == nil || failed.outcome != vote.Taken || size >= len(r.names) || r.terms.maxWait > 0 {
+			return won, failed
+		}
 	}
 }
 
-func (a *anyName) try(ctx context.Context, entry script.Entry) (win, *failure) {
-	for a.widen(1); ; a.widen(len(a.claims) * sampleGrowth) {
-		a.refusals = a.refusals[:0]
-		widest, at := len(a.claims) == len(a.names), entry
-		if !widest {
-			at = entry.Leaving()
-		}
-		free, failed := a.peek(ctx, at)
-		for i := 0; i < len(free) && (failed == nil || failed.outcome == vote.Taken); i++ {
-			var g grant
-			free[i].entry = at
-			if g, failed = a.request.acquire(ctx, free[i]); failed == nil {
-				a.won = free[i]
-				return win{a.won, g, (len(free) - i - 1) * len(a.names) / len(a.claims)}, nil
-			}
-			a.refusals = append(a.refusals, failed)
-		}
-		if failed.outcome != vote.Taken {
-			return win{}, failed
-		}
-		if widest {
-			for _, other := range a.refusals {
-				failed.retry, failed.silent = min(failed.retry, other.retry), failed.silent || other.silent
-			}
-			return win{}, failed
-		}
+func sample(names []string, size int) []string {
+	if size >= len(names) {
+		return names
 	}
+	some := make([]string, size)
+	for i, start := 0, rand.N(len(names)); i < size; i++ {
+		some[i] = names[(start+i*len(names)/size)%len(names)]
+	}
+	return some
 }
 
-// peek returns the claims that look free, in random order, and the last failure.
-func (a *anyName) peek(ctx context.Context, entry script.Entry) (free []*claim, failed *failure) {
-	if len(a.claims) == 1 {
-		return a.claims, nil // taking it is as cheap as looking
+// own returns the name if it is one of the group's, and otherwise "".
+func (a *anyName) own(name string) string {
+	if _, found := slices.BinarySearch(a.request.names, name); found {
+		return name
 	}
-	rounds := make([]*members.Round, len(a.claims))
-	for i, cl := range a.claims {
-		cl.entry = entry
-		rounds[i] = a.request.quorum.nodes.Start(cl.op(script.Peek, 0), cl.lanes, time.Now(), nil)
+	return ""
+}
+
+func (a *anyName) attempt(ctx context.Context, name string, w script.Waiter) (win, *failure) {
+	cl := a.request.newClaim(name)
+	cl.waiter = w
+	g, failed := a.request.acquire(ctx, cl)
+	if failed == nil {
+		leaveQueue(a.request.quorum, cl, true)
+		return win{claim: cl, grant: g}, nil
+	}
+	if a.refusals = append(a.refusals, failed); w.Callers > 0 && failed != overloaded {
+		a.queued = cl
+	}
+	return win{}, failed
+}
+
+// advice is what the nodes that refused one name say about its group.
+type advice struct {
+	hint  string        // the name that most of them point to, if a majority points to any
+	look  time.Duration // until the waiter should look through all
+	ahead bool          // earlier waiters come first
+}
+
+func adviceOf(count members.Count, tried string) advice {
+	told := advice{look: pace.Forever}
+	var hints []string
+	for _, r := range count.Replies {
+		if r.Code != script.Taken {
+			continue
+		}
+		told.look, told.ahead = min(told.look, r.Look), told.ahead || r.Ahead
+		if r.Hint != "" && r.Hint != tried {
+			hints = append(hints, r.Hint)
+		}
+	}
+	if slices.Sort(hints); len(hints)+count.Yes >= count.Need && len(hints) > 0 {
+		told.hint = hints[len(hints)/2]
+	}
+	return told
+}
+
+// search looks at the names, and tries a few of those that are free. If it wins none, it
+// returns the earlier failure, with the soonest that any of the names may come free.
+func (a *anyName) search(ctx context.Context, names []string, w script.Waiter, entry script.Entry, earlier *failure) (win, *failure) {
+	free, failed := a.peek(ctx, names, entry, earlier)
+	rand.Shuffle(len(free), func(i, j int) { free[i], free[j] = free[j], free[i] })
+	for i := 0; i < len(free) && failed.outcome == vote.Taken && (i < mostHints || w.Callers == 0); i++ {
+		won, refused := a.attempt(ctx, free[i], w)
+		if refused == nil {
+			won.spare = (len(free) - i - 1) * len(a.request.names) / len(names)
+			return won, nil
+		} else if failed.silent = true; refused.outcome != vote.Taken {
+			return win{}, refused
+		}
+	}
+	return win{}, failed
+}
+
+func (a *anyName) peek(ctx context.Context, names []string, entry script.Entry, earlier *failure) (free []string, _ *failure) {
+	r := a.request
+	if !r.enter(ctx, len(names)) {
+		return nil, overloaded
+	}
+	defer r.gate.leave(len(names))
+	rounds := make([]*members.Round, len(names))
+	for i, name := range names {
+		op := script.Op{Kind: script.Peek, Shared: r.terms.shared, Target: script.NewTarget(r.quorum.prefix, name), Entry: entry}
+		rounds[i] = r.quorum.nodes.Start(op, nil, time.Now(), nil)
 	}
 	for i, round := range rounds {
 		count, outcome := decide(ctx, round)
 		if outcome == vote.Granted {
-			free = append(free, a.claims[i])
+			free = append(free, names[i])
 			continue
 		}
-		if failed = newFailure(round, count, outcome, a.claims[i].name); outcome != vote.Taken {
+		failed := newFailure(round, count, outcome, names[i])
+		if outcome != vote.Taken {
 			return nil, failed
 		}
-		a.refusals = append(a.refusals, failed)
+		if failed.retry < earlier.retry {
+			earlier.retry, a.next = failed.retry, names[i]
+		}
+		if r.terms.maxWait == 0 {
+			a.refusals = append(a.refusals, failed)
+		}
 	}
-	rand.Shuffle(len(free), func(i, j int) { free[i], free[j] = free[j], free[i] })
-	return free, failed
+	return free, earlier
+}
+
+// hear notes which name has come free.
+func (a *anyName) hear(messages []script.Message) (win, time.Duration) {
+	for _, m := range slices.Backward(messages) {
+		a.next = cmp.Or(a.own(m.Name), a.next)
+	}
+	return win{}, 0
 }
 
 func (a *anyName) isTaken(ctx context.Context) bool {
-	return !slices.ContainsFunc(a.refusals, func(f *failure) bool { return !f.isCertain(ctx) })
+	return !slices.ContainsFunc(a.refusals, func(f *failure) bool { return !f.isCertain(ctx, a.request.holds) })
 }
 
 func (a *anyName) leaveQueues() {
-	for _, cl := range a.claims {
-		leaveQueue(a.request.quorum, cl, cl == a.won)
+	if a.queued != nil {
+		leaveQueue(a.request.quorum, a.queued, false)
+		a.queued = nil
 	}
 }

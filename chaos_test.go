@@ -26,7 +26,7 @@ import (
 
 var (
 	chaosSoak      = flag.Duration("soak", 0, "run TestChaos on real servers for this long (default: one schedule of each climate)")
-	chaosSchedules = flag.Int("schedules", 0, "how many schedules TestSimulatedChaos runs (default 42, or 14 with -short)")
+	chaosSchedules = flag.Int("schedules", 0, "how many schedules TestSimulatedChaos runs (default 66, or 22 with -short)")
 	chaosSeed      = flag.Uint64("seed", 0, "the first seed of the chaos tests (default 1, or from the clock with -soak or -schedules)")
 )
 
@@ -72,19 +72,22 @@ func TestChaos(t *testing.T) {
 				t.Fatal(err)
 			}
 			b := newBed(t, nodes, true)
-			b.admitAll()
-			sum.add(runSchedule(b, realBed(t, 1), seed, size))
+			size := size
+			if climate.losses == oneAtATime { // a busy machine must not cost it a lock
+				size.ttl, size.patience = 3*time.Second, 500*time.Millisecond
+			}
+			sum.add(runSchedule(b, freshBed(t, 1), seed, size))
 		})
 	}
 }
 
 func TestSimulatedChaos(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // miniredis builds a Lua machine for each call
-	schedules := 42
+	schedules := 66
 	if *chaosSchedules > 0 {
 		schedules = *chaosSchedules
 	} else if testing.Short() {
-		schedules = 14
+		schedules = 22
 	}
 	size := scale{
 		ttl: 600 * time.Millisecond, patience: 100 * time.Millisecond, clients: 3, workers: 1,
@@ -100,7 +103,7 @@ func TestSimulatedChaos(t *testing.T) {
 			if seed%3 == 0 { // waiters also line up within a client
 				size.clients, size.workers = 2, 2
 			}
-			simulated(t, []int{3, 3, 3, 5, 4}[seed%5], func(b *bed) {
+			simulatedFresh(t, []int{3, 3, 3, 5, 4}[seed%5], func(b *bed) {
 				sum.add(runSchedule(b, newBed(b.T, testbed.Embedded(1), false), seed, size))
 			})
 		})
@@ -129,11 +132,15 @@ type schedule struct {
 	*bed
 	scale
 	climate
-	store   *redis.Client // the data that the locks protect; it has no faults
-	peers   []*peer
-	stalls  atomic.Int32 // holders that are to pause
-	dead    map[testbed.Node]bool
-	history *history
+	store      *redis.Client // the data that the locks protect; it has no faults
+	peers      []*peer
+	stalls     atomic.Int32 // holders that are to pause
+	dead       map[testbed.Node]bool
+	victim     int           // the node that faults hit, if they hit one at a time
+	others     testbed.Nodes // that have been behind the nodes' addresses
+	background sync.WaitGroup
+	stuck      atomic.Bool // the faults have left no majority, and none is due
+	history    *history
 }
 
 var chaosNames = []string{"a", "b", "c"}
@@ -145,11 +152,7 @@ func runSchedule(b, store *bed, seed uint64, size scale) *history {
 	if s.clocks == skewed {
 		s.skewClocks(random)
 	}
-	for range s.clients {
-		s.peers = append(s.peers, b.warm(func(cfg *Config) {
-			cfg.MaxTTL, cfg.NodeTimeout, cfg.Logger, cfg.OnEvent = s.ttl, s.patience, quiet, func(Event) {}
-		}))
-	}
+	s.connect(random)
 	if s.losses == noLoss { // the clocks must not be what keeps these tokens rising
 		s.peers[0].leap("a", random.Perm(len(s.nodes))[:vote.Majority(len(s.nodes))]...)
 	}
@@ -163,9 +166,16 @@ func runSchedule(b, store *bed, seed uint64, size scale) *history {
 				s.operate(i, random, false)
 				time.Sleep(upTo(random, s.work))
 			}
-			s.operate(i, random, true)
+			if !s.stuck.Load() {
+				s.operate(i, random, true)
+			}
 		})
 	}
+	workers.Go(func() {
+		for random := rand.New(rand.NewPCG(seed, 99)); s.losses == oneAtATime && !calm.Load(); time.Sleep(s.gap / 4) {
+			_ = s.nodes[random.IntN(len(s.nodes))].Evict() // it may be restarting
+		}
+	})
 	for range s.faults {
 		time.Sleep(upTo(random, s.gap))
 		s.inject(random)
@@ -185,6 +195,35 @@ func runSchedule(b, store *bed, seed uint64, size scale) *history {
 	return s.history
 }
 
+// connect founds the set and makes the clients. Where members change, the last node
+// starts as a stranger, and one client has a shorter list.
+func (s *schedule) connect(random *rand.Rand) {
+	all := make([]int, len(s.nodes))
+	for i := range all {
+		all[i] = i
+	}
+	founders := all
+	if s.losses == changing && len(all) > 3 {
+		founders = all[:len(all)-1]
+	}
+	s.admitAll(founders...)
+	for i := range s.clients {
+		listed, maxTTL := all, s.ttl
+		if s.losses == changing {
+			maxTTL = time.Duration(2+i) * time.Minute // so the set is never founded again
+			if i == 1 {
+				listed = random.Perm(len(all))[1:]
+			}
+		}
+		// go-redis's pools cannot be used in simulated time.
+		p := s.clientOf(listed, s.real && i == 2, func(cfg *Config) {
+			cfg.MaxTTL, cfg.NodeTimeout, cfg.Logger, cfg.OnEvent = maxTTL, s.patience, quiet, func(Event) {}
+		})
+		p.status("")
+		s.peers = append(s.peers, p)
+	}
+}
+
 func upTo(random *rand.Rand, d time.Duration) time.Duration {
 	return time.Duration(random.Int64N(int64(d)))
 }
@@ -195,15 +234,17 @@ func (s *schedule) operate(worker int, random *rand.Rand, final bool) {
 	p := s.peers[worker%s.clients]
 	order := random.Perm(len(chaosNames))
 	c := &call{worker: worker, kind: "Lock", wanted: []string{chaosNames[order[0]]}, final: final}
-	take, opts := p.LockAny, []Option{MaxWait(4 * s.ttl)}
+	take, opts := p.LockAny, []Option{MaxWait(4 * s.ttl), TTL(s.ttl)}
 	if final {
+		p = s.peers[0] // whose list is whole
+		take = p.LockAny
 		opts[0] = MaxWait(30 * time.Second)
 	}
-	switch random.IntN(12) {
+	switch random.IntN(14) {
 	case 0, 1:
 		c.kind, opts = "Shared", append(opts, Shared())
 	case 2, 3:
-		c.kind, c.wanted, take = "LockAll", append(c.wanted, chaosNames[order[1]]), p.LockAll
+		c.kind, c.all, c.wanted, take = "LockAll", true, append(c.wanted, chaosNames[order[1]]), p.LockAll
 	case 4:
 		c.kind, c.wanted = "LockAny", append(c.wanted, chaosNames[order[1]])
 	case 5:
@@ -213,6 +254,13 @@ func (s *schedule) operate(worker int, random *rand.Rand, final bool) {
 	case 6:
 		c.minHold = s.work + upTo(random, s.work)
 		opts = append(opts, MinHold(c.minHold))
+	case 8:
+		c.kind, c.wanted, opts = "Shared", append(c.wanted, chaosNames[order[1]]), append(opts, Shared())
+		if c.all = random.IntN(2) == 0; c.all {
+			take = p.LockAll
+		}
+	case 9, 10:
+		c.kind = "Detach"
 	case 7:
 		opts = append(opts, MaxHold(s.ttl/2), TTL(s.ttl/2))
 	}
@@ -230,7 +278,7 @@ func (s *schedule) operate(worker int, random *rand.Rand, final bool) {
 		return
 	}
 	c.token, c.held = l.Token(), []string{l.Name()}
-	if c.kind == "LockAll" {
+	if c.all {
 		c.held = c.wanted
 	}
 	if random.IntN(8) == 0 { // the rest is done through a reentrant handle
@@ -239,12 +287,44 @@ func (s *schedule) operate(worker int, random *rand.Rand, final bool) {
 			l = inner
 		}
 	}
+	if s.use(l, c, random); c.kind == "Detach" {
+		s.detach(l, c, random)
+	}
+	c.unlockErr = l.Unlock()
+}
+
+// use works under a lock, and notes how long it has relied on it.
+func (s *schedule) use(l *Lock, c *call, random *rand.Rand) {
 	c.until = l.Until()
 	s.workUnder(l, c, random)
-	// It has relied on the lock up to now, or as far as Until ever allowed.
+	// That is up to now, or as far as Until ever allowed.
 	c.until = slices.MaxFunc([]time.Time{c.until, l.Until()}, time.Time.Compare)
 	c.until = slices.MinFunc([]time.Time{c.until, time.Now()}, time.Time.Compare)
-	c.unlockErr = l.Unlock()
+}
+
+// detach reserves the name, resumes it through any client, ends it, and tries the receipt again.
+func (s *schedule) detach(l *Lock, c *call, random *rand.Rand) {
+	d, asked := s.ttl/2+upTo(random, 2*s.ttl), time.Now()
+	receipt, err := l.Detach(s.ctx, d)
+	if err != nil {
+		return
+	}
+	c.reservedUntil = asked.Add(d - 5*time.Millisecond)
+	for ended := false; ; {
+		time.Sleep(upTo(random, s.work))
+		next := &call{worker: c.worker, kind: "Resume", wanted: c.held, resumes: c, afterEnd: ended, began: time.Now()}
+		l, next.err = s.somePeer(random).Resume(s.ctx, receipt, MaxWait(s.ttl), TTL(s.ttl))
+		if next.returned = time.Now(); next.err == nil {
+			next.token, next.held = l.Token(), c.held
+			s.use(l, next, random)
+			c.reservedUntil = slices.MinFunc([]time.Time{c.reservedUntil, time.Now()}, time.Time.Compare)
+			next.unlockErr = l.Unlock()
+		}
+		if s.history.record(next); ended || next.err != nil || next.unlockErr != nil {
+			return
+		}
+		ended = true
+	}
 }
 
 // workUnder adds one to the counter of each held name, through a fence.

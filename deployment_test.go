@@ -123,7 +123,7 @@ func TestPrefixesAreSeparate(t *testing.T) {
 	simulated(t, 3, func(b *bed) {
 		b.client(func(cfg *Config) { cfg.Prefix = "a:" }).take("x")
 		b.client(func(cfg *Config) { cfg.Prefix = "b:" }).take("x", MaxWait(0))
-		if keys := fmt.Sprint(b.raw(0).Keys(b.ctx, "*").Val()); keys != "[a:__redlock:meta a:x b:__redlock:meta b:x]" {
+		if keys := fmt.Sprint(b.raw(0).Keys(b.ctx, "*").Val()); keys != "[__redlock:meta a:__redlock:meta a:x b:__redlock:meta b:x]" {
 			b.Fatal(keys)
 		}
 	})
@@ -228,28 +228,7 @@ func TestLoadingNodeIsWaitedFor(t *testing.T) {
 	}
 }
 
-func TestReplacingANode(t *testing.T) {
-	t.Parallel()
-	b := realBed(t, 3)
-	old := b.warm()
-	old.cut(2)
-	before := old.leap("x", 0, 1)
-	addrs := append(freshBed(t, 1).nodes.Addrs(), b.nodes.Addrs()[1:]...)
-	b.nodes[0].Kill()
-	c, err := b.direct(addrs, Config{})
-	b.must(err)
-	b.eventually("the new node", func() bool {
-		status, _ := c.Inspect(b.ctx, "")
-		return status.Nodes[0].Voting
-	})
-	b.nodes[1].Kill()
-	l, err := c.Lock(b.ctx, "x")
-	if b.must(err); l.Token() <= before {
-		b.Fatalf("token %d after %d", l.Token(), before)
-	}
-}
-
-func TestReplicasAndClustersAreRefused(t *testing.T) {
+func TestReplicasAndMixedListsAreRefused(t *testing.T) {
 	t.Parallel()
 	master := realBed(t, 1)
 	host, port, _ := net.SplitHostPort(master.nodes[0].Addr())
@@ -257,17 +236,12 @@ func TestReplicasAndClustersAreRefused(t *testing.T) {
 	master.eventually("the replica", func() bool {
 		return strings.Contains(replica.raw(0).Info(master.ctx, "replication").Val(), "master_link_status:up")
 	})
-	refused := func(b *bed, says string) {
-		_, err := b.direct(b.nodes.Addrs(), Config{})
-		b.is(err, ErrConfig)
-		b.says(err, says, "list independent")
-	}
-	refused(replica, "replica")
-	refused(cluster, "cluster mode")
-	rdb := cluster.raw(0)
-	cluster.must(rdb.ClusterAddSlotsRange(cluster.ctx, 0, 16383).Err())
-	cluster.eventually("the cluster", func() bool { return strings.Contains(rdb.ClusterInfo(cluster.ctx).Val(), "cluster_state:ok") })
-	refused(cluster, "cluster mode")
+	_, err := master.direct(replica.nodes.Addrs(), Config{})
+	master.is(err, ErrConfig)
+	master.says(err, "replica", "list independent")
+	_, err = master.direct([]string{freshBed(t, 1).nodes[0].Addr(), cluster.nodes[0].Addr()}, Config{})
+	master.is(err, ErrConfig)
+	master.says(err, "cluster mode")
 }
 
 func TestSentinelClientAcrossAFailover(t *testing.T) {

@@ -31,12 +31,14 @@ var (
 	errMaxHold     = fmt.Errorf("%w: it was held for MaxHold", ErrLost)
 	errBroken      = fmt.Errorf("%w: it was broken", ErrLost)
 	errUnlocked    = fmt.Errorf("redlock: unlocked: %w", context.Canceled)
+	errShutdown    = fmt.Errorf("%w: it is shutting down, so finish and unlock", ErrClosed)
+	errUnreserved  = fmt.Errorf("%w: the reservation has expired or was ended, or is of other nodes", ErrLost)
 	errLostToClose = fmt.Errorf("%w: %w", ErrLost, ErrClosed)
 )
 
 // A SettingError is an [ErrConfig] in the arguments of a call, found before any I/O.
 type SettingError struct {
-	Setting string // a field of [Config], an [Option], "Name" or "Nodes"
+	Setting string // a field of [Config], an [Option], "Name", "Nodes" or "Receipt"
 	Problem string // what is wrong with it and what to do; it reads on from the setting
 }
 
@@ -71,6 +73,9 @@ func (e *takenError) holder() string {
 func (e *takenError) Error() string {
 	if e.by.Owner == "" {
 		return fmt.Sprintf("%v: others are waiting for %q", ErrTaken, e.name)
+	}
+	if e.by.Kind == script.Reservation {
+		return fmt.Sprintf("%v: %q is reserved by %q", ErrTaken, e.name, e.holder())
 	}
 	return fmt.Sprintf("%v: %q is held by %q", ErrTaken, e.name, e.holder())
 }

@@ -1,6 +1,9 @@
 package redlock
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // An EventKind says what happened. Its text suits a metric's label.
 type EventKind string
@@ -13,18 +16,25 @@ const (
 	EventRenewed  EventKind = "renewed"   // a renewal took Duration
 	EventReleased EventKind = "released"  // the lock was unlocked after being held for Duration
 	EventLost     EventKind = "lost"      // the lock was lost to Err after being held for Duration
-	EventNodeOut  EventKind = "node_out"  // Node stopped voting because of Err
+	EventNodeUp   EventKind = "node_up"   // Node votes when the client first hears from it
+	EventNodeOut  EventKind = "node_out"  // Node does not vote because of Err, at first or any more
 	EventNodeBack EventKind = "node_back" // Node votes again
 )
 
-// An Event is passed to [Config.OnEvent]. Each acquired is followed by one
-// released or lost; a reentrant handle adds no events.
+// An Event is passed to [Config.OnEvent]. Each waiting is followed by one acquired or
+// gave_up that has Waited set, and each acquired by one released or lost. A reentrant
+// handle adds no events. If OnEvent falls far behind, events are dropped, but only
+// those that no delivered event has promised.
 type Event struct {
 	Kind     EventKind
-	Name     string // of the lock; the first, if there are several
-	Holder   string // waiting: who is in the way, if known
-	Node     string // the address, for the node events
-	Rounds   int    // acquired: how many times a token was offered; normally 1
+	Context  context.Context // of the call that asked for the lock; never nil
+	Time     time.Time       // when it happened
+	Name     string          // of the lock; the first, if there are several
+	Token    int64           // from acquired on
+	Waited   bool            // acquired, gave_up: there was a waiting event
+	Holder   string          // waiting: who is in the way, if known
+	Node     string          // the address, for the node events
+	Rounds   int             // acquired: how many times a token was offered; normally 1
 	Duration time.Duration
 	Err      error
 }

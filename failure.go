@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/redlock/redlock/internal/members"
@@ -32,7 +33,7 @@ var (
 
 // failureOf returns the failure for an error of the nodes as a whole.
 func failureOf(err error) *failure {
-	if errors.Is(err, ErrConfig) {
+	if errors.Is(err, ErrConfig) || errors.Is(err, ErrLost) {
 		return &failure{outcome: vote.Misconfigured, err: err}
 	}
 	return &failure{outcome: vote.NoQuorum, err: err}
@@ -48,7 +49,7 @@ func newFailure(round *members.Round, count members.Count, outcome vote.Attempt,
 	for _, r := range count.Replies {
 		if r.Code == script.Taken {
 			f.retry = min(f.retry, min(r.Left, time.Hour)+time.Millisecond)
-			f.silent = f.silent || (by.Foreign && !r.Ahead)
+			f.silent = f.silent || (by.Kind == script.Foreign && !r.Ahead)
 		}
 	}
 	return f
@@ -63,7 +64,7 @@ func rival(count members.Count) (by script.Hold, certain bool) {
 			if r.Code != script.Taken {
 				continue
 			}
-			if (orAhead && r.Ahead) || (len(r.Holds) > 0 && (r.Holds[0].Owner == h.Owner || (r.Holds[0].Shared && h.Shared))) {
+			if (orAhead && r.Ahead) || (len(r.Holds) > 0 && (r.Holds[0].Owner == h.Owner || (r.Holds[0].Kind.Shared() && h.Kind.Shared()))) {
 				total++
 			}
 		}
@@ -81,14 +82,30 @@ func rival(count members.Count) (by script.Hold, certain bool) {
 	return by, refusals(by, true) >= count.Need
 }
 
-// isCertain reports whether the name is really taken. To tell, it waits for the
-// replies that are not yet overdue.
-func (f *failure) isCertain(ctx context.Context) bool {
+// isCertain reports whether the name is really taken. To tell, it waits for the replies
+// that are not yet overdue. It is not if the rival is an attempt of this very client.
+func (f *failure) isCertain(ctx context.Context, hs *holds) bool {
 	certain := func(count members.Count) bool {
 		_, certain := rival(count)
 		return certain
 	}
-	return f.outcome == vote.Taken && certain(f.round.WaitUntilOverdue(ctx, certain))
+	if f.outcome != vote.Taken {
+		return false
+	}
+	by, isCertain := rival(f.round.Review(ctx, certain))
+	// Rule own-leftover: a call that was just cancelled would make the name look taken.
+	if by.Kind.Held() && hs.isUnheld(by.Owner) {
+		return false
+	}
+	return isCertain
+}
+
+// unconfirmed is the error of a round for a hold that exists, which only needs a quorum.
+func unconfirmed(count members.Count) error {
+	if err := count.Err(); errors.Is(err, ErrNoQuorum) {
+		return err
+	}
+	return fmt.Errorf("%w: %s", ErrNoQuorum, strings.TrimPrefix(count.Err().Error(), "redlock: "))
 }
 
 func (f *failure) holder() string {

@@ -13,15 +13,11 @@ import (
 
 // firstToken guesses a token from the nodes' clocks, which nearly always saves a
 // second round. Readers offer none.
-func (q *quorum) firstToken(kind script.Kind, shared bool, now instant) int64 {
+func (q *quorum) firstToken(shared bool, now instant) int64 {
 	if shared {
 		return 0
 	}
-	token := q.nodes.Clock.Token(now.mono)
-	if kind == script.Renew {
-		return max(token, 1) // with 0 a renewal offers no token
-	}
-	return token
+	return q.nodes.Clock().Token(now.mono)
 }
 
 // highestMark returns the token to exceed in the next round.

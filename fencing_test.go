@@ -116,7 +116,7 @@ func TestStorageDoesNotGrowWithNames(t *testing.T) {
 	size, err := rdb.MemoryUsage(b.ctx, metaKey, 0).Result()
 	b.must(err)
 	b.Logf("%d bytes after %d names", size, total)
-	if keys, fields := rdb.DBSize(b.ctx).Val(), rdb.HLen(b.ctx, metaKey).Val(); keys != 1 || fields > 16384+20 || size > 2_000_000 {
+	if keys, fields := rdb.DBSize(b.ctx).Val(), rdb.HLen(b.ctx, metaKey).Val(); keys != 1 || fields > 16384+30 || size > 2_000_000 {
 		b.Fatalf("%d keys, %d fields, %d bytes", keys, fields, size)
 	}
 }

@@ -23,9 +23,14 @@ type history struct {
 	calls    []*call
 	faults   []note
 	remedies []note
+	breaks   map[string][][2]time.Time // when each call of Break on a name began and returned
 }
 
-type promises struct{ exclusion, fairness bool }
+type promises struct {
+	exclusion, fairness, reservations bool
+	keeping                           bool // every holder can reach a voting majority throughout
+	usable                            bool // every client lists the set's nodes
+}
 
 type note struct {
 	at   time.Time
@@ -37,7 +42,11 @@ type call struct {
 	worker          int
 	kind            string
 	wanted, held    []string
+	all             bool
 	minHold         time.Duration
+	reservedUntil   time.Time // if it was detached: until the expiry, or until its bearer began to end it
+	resumes         *call
+	afterEnd        bool // it resumes a reservation whose end was confirmed
 	final           bool // it came after the faults
 	began, returned time.Time
 	until           time.Time // it relied on the lock up to here
@@ -61,6 +70,18 @@ func (h *history) fault(format string, args ...any) {
 
 func (h *history) remedy(text string) { h.remedies = append(h.remedies, note{time.Now(), text}) }
 
+func (h *history) noteBreak(name string, began time.Time) {
+	if h.breaks == nil {
+		h.breaks = map[string][][2]time.Time{}
+	}
+	h.breaks[name] = append(h.breaks[name], [2]time.Time{began, time.Now()})
+}
+
+// mayBeBroken reports whether a Break may have hit what was granted after from, by the time to.
+func (h *history) mayBeBroken(name string, from, to time.Time) bool {
+	return slices.ContainsFunc(h.breaks[name], func(b [2]time.Time) bool { return !b[0].After(to) && !b[1].Before(from) })
+}
+
 // A violation is a broken promise, and the calls that show it.
 type violation struct {
 	what  string
@@ -75,13 +96,17 @@ func (h *history) check() *violation {
 		if c.err != nil && c.final {
 			return &violation{"no progress although a majority is back", []*call{c}}
 		}
-		if c.err != nil && errors.Is(c.err, ErrTaken) == errors.Is(c.err, ErrNoQuorum) && !errors.Is(c.err, context.Canceled) {
+		if h.keeping && errors.Is(c.unlockErr, errUnrenewed) {
+			return &violation{"a holder that could reach a majority lost its lock", []*call{c}}
+		}
+		expected := (c.resumes != nil && errors.Is(c.err, ErrLost)) || (!h.usable && errors.Is(c.err, ErrConfig))
+		if c.err != nil && !expected && errors.Is(c.err, ErrTaken) == errors.Is(c.err, ErrNoQuorum) && !errors.Is(c.err, context.Canceled) {
 			return &violation{"a wait ended without exactly one reason", []*call{c}}
 		}
 	}
 	for _, name := range chaosNames {
 		holds := slices.DeleteFunc(slices.Clone(h.calls), func(c *call) bool { return !slices.Contains(c.held, name) })
-		for _, check := range []func(string, []*call) *violation{h.checkExclusion, h.checkTokens, h.checkUpdates, h.checkFairness} {
+		for _, check := range []func(string, []*call) *violation{h.checkExclusion, h.checkReservations, h.checkTokens, h.checkUpdates, h.checkFairness} {
 			if v := check(name, holds); v != nil {
 				v.what = name + ": " + v.what
 				return v
@@ -92,7 +117,7 @@ func (h *history) check() *violation {
 }
 
 // checkExclusion looks for a grant while a conflicting holder relied on the lock.
-func (h *history) checkExclusion(_ string, holds []*call) *violation {
+func (h *history) checkExclusion(name string, holds []*call) *violation {
 	if !h.exclusion {
 		return nil
 	}
@@ -105,9 +130,34 @@ func (h *history) checkExclusion(_ string, holds []*call) *violation {
 				return &violation{"two valid holds overlap", []*call{c, next}}
 			}
 		}
-		// A holder that was lost may have been broken, which cuts its MinHold.
-		if i+1 < len(holds) && c.unlockErr == nil && holds[i+1].returned.Before(c.began.Add(c.minHold)) && holds[i+1].began.After(c.returned) {
+		if i+1 < len(holds) && !h.mayBeBroken(name, c.began, holds[i+1].returned) && c.unlockErr == nil && holds[i+1].returned.Before(c.began.Add(c.minHold)) && holds[i+1].began.After(c.returned) {
 			return &violation{"granted during a MinHold", holds[i : i+2]}
+		}
+	}
+	return nil
+}
+
+func (h *history) checkReservations(name string, holds []*call) *violation {
+	if !h.reservations {
+		return nil
+	}
+	for i, c := range holds {
+		for _, next := range holds[i+1:] {
+			if !next.returned.Before(c.reservedUntil) {
+				break
+			}
+			if next.resumes != c && next.returned.Before(next.until) && !h.mayBeBroken(name, c.began, next.returned) {
+				return &violation{"granted during a reservation", []*call{c, next}}
+			}
+		}
+	}
+	for _, c := range h.calls {
+		switch {
+		case c.resumes == nil || c.wanted[0] != name:
+		case c.afterEnd && c.err == nil:
+			return &violation{"a reservation came back", []*call{c.resumes, c}}
+		case errors.Is(c.err, errUnreserved) && c.returned.Before(c.resumes.reservedUntil) && !h.mayBeBroken(name, c.resumes.began, c.returned):
+			return &violation{"a reservation was lost", []*call{c.resumes, c}}
 		}
 	}
 	return nil
@@ -152,7 +202,7 @@ func (h *history) checkFairness(name string, holds []*call) *violation {
 		return nil
 	}
 	for _, c := range h.calls {
-		if !slices.Equal(c.wanted, []string{name}) || c.kind == "TryLock" {
+		if !slices.Equal(c.wanted, []string{name}) || c.kind == "TryLock" || c.kind == "Resume" {
 			continue
 		}
 		passers := []*call{c}
@@ -161,7 +211,7 @@ func (h *history) checkFairness(name string, holds []*call) *violation {
 			if !other.returned.Before(c.returned.Add(-h.slack)) {
 				break
 			}
-			if other.began.After(c.began.Add(h.slack)) && c.conflicts(other) {
+			if other.began.After(c.began.Add(h.slack)) && c.conflicts(other) && other.kind != "Resume" {
 				passers = append(passers, other)
 			}
 		}
@@ -210,19 +260,24 @@ func TestCheckerFindsEachKindOfViolation(t *testing.T) {
 		return &call{kind: kind, wanted: []string{"a"}, held: []string{"a"}, began: at(began), returned: at(returned), until: at(until), token: token}
 	}
 	with := func(c *call, change func(*call)) *call { change(c); return c }
+	detached := with(hold("Detach", 0, 1, 2, 1), func(c *call) { c.reservedUntil = zero.Add(time.Minute) })
 	for want, calls := range map[string][]*call{
-		"":            {hold("Lock", 0, 1, 3, 5), hold("Lock", 1, 3, 4, 6), hold("Shared", 4, 5, 8, 0), hold("Shared", 4, 6, 7, 0)},
-		"overlap":     {hold("Shared", 0, 1, 9, 0), hold("Shared", 0, 2, 3, 0), hold("Lock", 0, 5, 6, 6)},
-		"unique":      {hold("Lock", 0, 1, 2, 5), hold("Lock", 0, 3, 4, 5)},
-		"rising":      {hold("Lock", 0, 1, 2, 7), hold("Lock", 0, 7, 8, 6), hold("Lock", 3, 4, 5, 5)},
-		"range":       {hold("Lock", 0, 1, 2, 0)},
-		"MinHold":     {with(hold("Lock", 0, 1, 2, 1), func(c *call) { c.minHold = time.Minute }), hold("Lock", 3, 4, 5, 2)},
-		"counter":     {with(hold("Lock", 0, 1, 2, 1), func(c *call) { c.wrote = c.held })},
-		"passed over": {hold("Lock", 0, 8, 9, 3), hold("Lock", 1, 2, 3, 1), hold("Lock", 3, 4, 5, 2)},
-		"no progress": {{final: true, err: ErrTaken}},
-		"one reason":  {{err: errors.Join(ErrTaken, ErrNoQuorum)}},
+		"":                     {hold("Lock", 0, 1, 3, 5), hold("Lock", 1, 3, 4, 6), hold("Shared", 4, 5, 8, 0), hold("Shared", 4, 6, 7, 0)},
+		"overlap":              {hold("Shared", 0, 1, 9, 0), hold("Shared", 0, 2, 3, 0), hold("Lock", 0, 5, 6, 6)},
+		"unique":               {hold("Lock", 0, 1, 2, 5), hold("Lock", 0, 3, 4, 5)},
+		"rising":               {hold("Lock", 0, 1, 2, 7), hold("Lock", 0, 7, 8, 6), hold("Lock", 3, 4, 5, 5)},
+		"range":                {hold("Lock", 0, 1, 2, 0)},
+		"MinHold":              {with(hold("Lock", 0, 1, 2, 1), func(c *call) { c.minHold = time.Minute }), hold("Lock", 3, 4, 5, 2)},
+		"counter":              {with(hold("Lock", 0, 1, 2, 1), func(c *call) { c.wrote = c.held })},
+		"passed over":          {hold("Lock", 0, 8, 9, 3), hold("Lock", 1, 2, 3, 1), hold("Lock", 3, 4, 5, 2)},
+		"lost its lock":        {with(hold("Lock", 0, 1, 2, 1), func(c *call) { c.unlockErr = errUnrenewed })},
+		"during a reservation": {detached, hold("Lock", 3, 4, 5, 2)},
+		"came back":            {detached, with(hold("Resume", 3, 4, 5, 2), func(c *call) { c.resumes, c.afterEnd = detached, true })},
+		"was lost":             {detached, with(hold("Resume", 3, 4, 5, 2), func(c *call) { c.resumes, c.err, c.held = detached, errUnreserved, nil })},
+		"no progress":          {{final: true, err: ErrTaken}},
+		"one reason":           {{err: errors.Join(ErrTaken, ErrNoQuorum)}},
 	} {
-		h := &history{began: zero, promises: promises{true, true}, calls: calls}
+		h := &history{began: zero, promises: promises{true, true, true, true, true}, calls: calls}
 		if v := h.check(); (v == nil) != (want == "") || (v != nil && (!strings.Contains(v.what, want) || !strings.Contains(h.timeline(v), ">>>"))) {
 			t.Errorf("want %q, got %v", want, v)
 		}

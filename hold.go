@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
@@ -19,34 +20,39 @@ import (
 // A hold is what the nodes see as one holder, from its grant to its loss or release.
 // It has no goroutine: timers renew it, and the nodes' goroutines count the replies.
 type hold struct {
-	client *holds
-	terms  terms
-	token  int64 // fixed once confirmed
-	first  Lock  // the handle of the call that took it
+	client   *holds
+	terms    *terms
+	token    int64        // fixed once confirmed; until then under mu
+	first    Lock         // the handle of the call that took it
+	reserved *reservation // that it has made or resumed; it belongs to whoever ends the hold
 
-	mu        sync.Mutex // guards the rest, and the leases; may be taken under a Lock's
-	leases    []*lease   // by name; fixed once confirmed
-	handles   []*Lock    // those not yet unlocked
-	onLoss    func(error)
-	confirmed bool    // it is the caller's to use
-	pinned    bool    // renewals keep the name for MinHold
-	began     instant // of the grant
-	extended  instant // of the grant or the last Extend
-	err       error   // why it ended; final
+	mu          sync.Mutex // guards the rest, and the leases; may be taken under a Lock's
+	leases      []*lease   // by name; fixed once confirmed
+	handles     []*Lock    // those not yet unlocked
+	onLoss      func(error)
+	confirmed   bool    // it is the caller's to use
+	reported    bool    // its acquired event was delivered
+	interrupted bool    // by Shutdown
+	began       instant // of the grant
+	extended    instant // of the grant or the last Extend
+	err         error   // why it ended; final
 }
 
 // A lease is one name of a hold.
 type lease struct {
-	claim *claim
-	sent  instant // when the last successful grant or renewal was sent
-	timer *time.Timer
+	claim   *claim
+	sent    instant // when the last successful grant or renewal was sent
+	timer   *time.Timer
+	retried instant // the last renewal that a new record has cut short
 }
 
 func (h *hold) now() instant { return h.client.quorum.now() }
 
 // add gives the hold the grant's token, and starts renewing the claims.
 func (h *hold) add(g grant, claims ...*claim) {
+	h.mu.Lock()
 	h.token = g.token
+	h.mu.Unlock()
 	for _, cl := range claims {
 		l := &lease{claim: cl, sent: g.sent}
 		if !h.client.add(cl.owner, h) {
@@ -66,23 +72,25 @@ func (h *hold) cancelOnLoss(cancel func(error)) {
 	h.onLoss = cancel
 }
 
-// confirm makes the hold fit to return to the caller.
-func (h *hold) confirm(ctx context.Context) *failure {
-	now, renew := h.now(), false
+// confirm makes the hold fit to return to the caller, who has waited since the given time.
+func (h *hold) confirm(acquired Event, since time.Time) *failure {
+	ctx, now := h.first.caller, h.now()
+	began := now
 	h.mu.Lock()
-	h.began, h.pinned = now, h.terms.minHold > 0
-	// Rule pin-min-hold: attempts use the plain TTL, so a crash would end a MinHold early.
-	if h.pinned {
-		renew = true
-	}
-	// Rule renew-late-grant: the caller would get a lock that is about to be lost.
-	if h.left(now) < h.terms.ttl/2 {
-		renew = true
-	}
+	late := h.left(now) < h.terms.ttl/2
 	h.mu.Unlock()
-	if renew {
+	// Rule renew-late-grant: the caller would get a lock that is about to be lost.
+	if late {
 		if err := h.renewAll(ctx); err != nil {
 			return &failure{outcome: vote.NoQuorum, err: err}
+		}
+		now = h.now()
+	}
+	// Rule reserve-min-hold: attempts use the plain TTL, so a crash would end a MinHold early.
+	if h.terms.minHold > 0 {
+		h.reserved = &reservation{token: h.token}
+		if err := h.reserved.store(ctx, h, h.terms.minHold, false); err != nil {
+			return &failure{outcome: vote.NoQuorum, err: fmt.Errorf("%w: MinHold could not be set: %v", ErrNoQuorum, err.Error())}
 		}
 		now = h.now()
 	}
@@ -91,27 +99,33 @@ func (h *hold) confirm(ctx context.Context) *failure {
 	if h.err != nil || h.left(now) <= h.terms.ttl/3 {
 		return tooSlow
 	}
-	h.confirmed, h.extended = true, now
+	h.confirmed, h.began, h.extended = true, began, now
+	h.first.name, h.handles = h.name(), append(h.handles, &h.first)
 	if h.terms.maxHold < h.terms.ttl/3 { // it ends before the next tick
 		h.leases[0].timer.Reset(0)
 	}
+	acquired.Duration = now.mono.Sub(since)
+	h.reported = h.emit(acquired, acquired.Waited)
 	return nil
+}
+
+func (h *hold) emit(e Event, owed bool) bool {
+	e.Context, e.Name, e.Token = h.first.caller, cmp.Or(e.Name, h.name()), h.token
+	return h.client.report.emit(e, owed)
 }
 
 func (h *hold) name() string { return h.leases[0].claim.name }
 
+func (h *hold) names() (names []string) {
+	for _, l := range h.leases {
+		names = append(names, l.claim.name)
+	}
+	return names
+}
+
 func (h *hold) covers(name string) bool {
 	_, found := slices.BinarySearchFunc(h.leases, name, func(l *lease, name string) int { return strings.Compare(l.claim.name, name) })
 	return found
-}
-
-// firstHandle returns the handle of a hold that was just confirmed.
-func (h *hold) firstHandle(caller context.Context) *Lock {
-	h.first.hold, h.first.name, h.first.caller = h, h.name(), caller
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.handles = append(h.handles, &h.first)
-	return &h.first
 }
 
 // addHandle returns a further handle, for a reentrant call.
@@ -127,10 +141,10 @@ func (h *hold) addHandle(caller context.Context, name string) (*Lock, error) {
 	return l, nil
 }
 
-func (h *hold) hasHandles() bool {
+func (h *hold) countHandles() int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return len(h.handles) > 0
+	return len(h.handles)
 }
 
 // Time.
@@ -159,14 +173,6 @@ func (h *hold) until(now instant) time.Time {
 		return byEither
 	}
 	return until
-}
-
-// keep returns what remains of MinHold. The caller holds mu.
-func (h *hold) keep(now instant) time.Duration {
-	if !h.pinned {
-		return 0
-	}
-	return max(h.terms.minHold-now.mono.Sub(h.began.mono), 0)
 }
 
 // allowance returns how much longer the hold may go on, given the validity left, and
@@ -225,14 +231,31 @@ func (h *hold) tick(l *lease) {
 }
 
 func (h *hold) renew(l *lease, now instant) *members.Round {
-	kind := script.Renew
 	h.mu.Lock()
-	d := max(h.terms.ttl, h.keep(now))
-	if h.pinned && !h.confirmed {
-		kind = script.Pin
+	token := h.token
+	h.mu.Unlock()
+	return h.client.quorum.renew(l.claim, token, now, &renewal{h, l, now})
+}
+
+// A renewal listens to its round.
+type renewal struct {
+	hold  *hold
+	lease *lease
+	sent  instant
+}
+
+func (r *renewal) Counted(count members.Count) { r.hold.countRenewal(r.lease, r.sent, count) }
+
+func (h *hold) renewSoon() {
+	h.mu.Lock()
+	var leases []*lease
+	if h.confirmed && h.err == nil {
+		leases = h.leases
 	}
 	h.mu.Unlock()
-	return h.client.quorum.renew(l.claim, kind, d, now, func(count members.Count) { h.countRenewal(l, now, count) })
+	for _, l := range leases {
+		h.renew(l, h.now())
+	}
 }
 
 // countRenewal moves the validity on, unless the renewal came too late: by then a
@@ -242,6 +265,14 @@ func (h *hold) countRenewal(l *lease, sent instant, count members.Count) {
 		h.lose(errBroken)
 	}
 	if vote.Renewed(count.Tally) != vote.Yes {
+		if count.Outdated() { // try again at once, by the new record
+			h.mu.Lock()
+			defer h.mu.Unlock()
+			if h.err == nil && !l.retried.mono.Equal(sent.mono) {
+				l.retried = sent
+				l.timer.Reset(0)
+			}
+		}
 		return
 	}
 	now := h.now()
@@ -251,11 +282,10 @@ func (h *hold) countRenewal(l *lease, sent instant, count members.Count) {
 	if counts {
 		l.sent = sent
 	}
-	confirmed := h.confirmed
-	h.mu.Unlock()
-	if counts && confirmed {
-		h.client.report.emit(Event{Kind: EventRenewed, Name: l.claim.name, Duration: now.mono.Sub(sent.mono)})
+	if counts && h.confirmed {
+		h.emit(Event{Kind: EventRenewed, Name: l.claim.name, Duration: now.mono.Sub(sent.mono)}, false)
 	}
+	h.mu.Unlock()
 }
 
 // renewAll renews every lease now, and waits for the outcome.
@@ -268,7 +298,7 @@ func (h *hold) renewAll(ctx context.Context) error {
 		count := round.Wait(ctx, func(c members.Count) bool { return vote.Renewed(c.Tally) != vote.Undecided })
 		h.countRenewal(h.leases[i], now, count) // the goroutine that got the last vote may not have got to it yet
 		if vote.Renewed(count.Tally) != vote.Yes {
-			return count.Err()
+			return unconfirmed(count)
 		}
 	}
 	return nil
@@ -316,10 +346,37 @@ func (h *hold) lose(why error) {
 	if !errors.Is(why, ErrClosed) {
 		h.client.report.log(slog.LevelWarn, "redlock: lock lost", "name", h.name(), "err", why)
 	}
-	h.client.report.emit(Event{Kind: EventLost, Name: h.name(), Duration: time.Since(h.began.mono), Err: why})
+	h.emitEnd(Event{Kind: EventLost, Duration: time.Since(h.began.mono), Err: why})
 	for _, l := range handles {
 		l.cancelContext(why)
 	}
+}
+
+func (h *hold) emitEnd(e Event) {
+	if h.reported {
+		h.emit(e, true)
+	}
+}
+
+// interrupt asks the holder to finish.
+func (h *hold) interrupt() {
+	h.mu.Lock()
+	h.interrupted = true
+	handles := slices.Clone(h.handles)
+	h.mu.Unlock()
+	for _, l := range handles {
+		l.cancelContext(errShutdown)
+	}
+}
+
+// cause returns why the holder should stop, if it should.
+func (h *hold) cause() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.err == nil && h.interrupted {
+		return errShutdown
+	}
+	return h.err
 }
 
 // abandon releases a hold that was never returned to the caller.
@@ -327,11 +384,16 @@ func (h *hold) abandon() {
 	h.mu.Lock()
 	h.stop(errUnlocked)
 	h.mu.Unlock()
-	h.startRelease(nil, 0)
+	// Rule end-failed-min-hold: a call that failed would block the name for all of it.
+	if h.reserved != nil && h.terms.minHold > 0 {
+		h.reserved.finish(h, script.AllTokens)
+	}
+	h.startRelease(nil, time.Now())
 }
 
-// unlock gives up a handle, and with the last one releases the hold.
-func (h *hold) unlock(l *Lock, now instant) error {
+// unlock gives up a handle, and with the last one releases the hold. Unless it is
+// detached, that also ends the reservation that it has resumed.
+func (h *hold) unlock(l *Lock, now instant, detached bool) error {
 	h.mu.Lock()
 	h.handles = slices.DeleteFunc(h.handles, func(other *Lock) bool { return other == l })
 	lost := h.err
@@ -340,30 +402,36 @@ func (h *hold) unlock(l *Lock, now instant) error {
 		h.mu.Unlock()
 		return lost
 	}
-	// Rule unlock-keeps-min-hold: the job would run again on the next host.
-	keep := h.keep(now)
+	h.client.countRelease(1)
+	defer h.client.countRelease(-1)
 	h.stop(errUnlocked)
 	h.mu.Unlock()
 
+	var err error
+	// Rule unlock-keeps-min-hold: the job would run again on the next host.
+	if h.terms.receipt != nil && lost == nil && !detached {
+		err = confirmFinish(context.Background(), h.reserved.finish(h, script.AllTokens)...)
+	}
 	var buf [1]*members.Round
-	rounds := h.startRelease(buf[:0], keep)
+	rounds := h.startRelease(buf[:0], now.mono)
 	if lost != nil { // there is nothing to confirm
 		return lost
 	}
-	var err error
 	for _, round := range rounds {
 		if failed := confirmRelease(round); err == nil || errors.Is(failed, ErrLost) {
 			err = failed
 		}
 	}
-	h.client.report.emit(Event{Kind: EventReleased, Name: h.name(), Duration: now.mono.Sub(h.began.mono), Err: err})
+	h.emitEnd(Event{Kind: EventReleased, Duration: now.mono.Sub(h.began.mono), Err: err})
 	return err
 }
 
-// startRelease appends a round for each lease.
-func (h *hold) startRelease(rounds []*members.Round, keep time.Duration) []*members.Round {
+// startRelease appends a round for each lease. Each offers a token for the next holder.
+func (h *hold) startRelease(rounds []*members.Round, now time.Time) []*members.Round {
+	q := h.client.quorum
+	next := min(max(q.nodes.Clock().Token(now), h.token+1), script.MaxToken)
 	for _, l := range h.leases {
-		rounds = append(rounds, h.client.quorum.release(l.claim, keep))
+		rounds = append(rounds, q.release(l.claim, next, now))
 	}
 	return rounds
 }

@@ -2,11 +2,11 @@ package redlock
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/testbed"
 )
 
@@ -47,7 +47,7 @@ func TestCutOffHolderStopsBeforeARivalStarts(t *testing.T) {
 		}
 		b.is(l.Unlock(), ErrLost)
 		b.is(l.Unlock(), ErrLost)
-		if len(c.seen(EventLost)) != 1 || len(c.seen(EventReleased)) != 0 || strings.Count(c.log.String(), `msg="redlock: lock lost"`) != 1 {
+		if len(c.seen(EventLost)) != 1 || len(c.seen(EventReleased)) != 0 || strings.Count(c.logged(), `msg="redlock: lock lost"`) != 1 {
 			b.Fatalf("events %v, log %s", c.events, &c.log)
 		}
 	})
@@ -79,7 +79,7 @@ func TestLateGrantIsRenewedFirst(t *testing.T) {
 	everywhere(t, 3, func(b *bed) {
 		c := b.warm(func(cfg *Config) { cfg.NodeTimeout = testTTL })
 		time.Sleep(time.Millisecond)
-		c.onFirst("grab", testbed.Fate{Delay: testTTL * 2 / 3})
+		c.onFirst("acquire", testbed.Fate{Delay: testTTL * 2 / 3})
 		l, err := c.TryLock(b.ctx, "x")
 		b.must(err)
 		if left := time.Until(l.Until()); left < testTTL/2 {
@@ -217,7 +217,7 @@ func TestLateAttemptDoesNotShortenAMinHold(t *testing.T) {
 	t.Parallel()
 	everywhere(t, 1, func(b *bed) {
 		c := b.warm()
-		c.onFirst("grab", testbed.Fate{Repeat: 50 * time.Millisecond})
+		c.onFirst("acquire", testbed.Fate{Repeat: 50 * time.Millisecond})
 		c.take("x", MinHold(time.Hour))
 		time.Sleep(100 * time.Millisecond)
 		if left := c.status("x").Left; left < 59*time.Minute {
@@ -243,7 +243,7 @@ func TestFailedMinHoldDoesNotBlockTheName(t *testing.T) {
 	t.Run("its renewal comes twice after its release", func(t *testing.T) {
 		everywhere(t, 3, func(b *bed) {
 			c := b.warm()
-			c.onFirst("pin", testbed.Fate{Delay: 700 * time.Millisecond, Repeat: 10 * time.Millisecond})
+			c.onFirst("reserve", testbed.Fate{Delay: 700 * time.Millisecond, Repeat: 10 * time.Millisecond})
 			_, err := c.TryLock(b.ctx, "job", MinHold(time.Hour))
 			b.is(err, ErrNoQuorum)
 			time.Sleep(500 * time.Millisecond)
@@ -255,7 +255,7 @@ func TestFailedMinHoldDoesNotBlockTheName(t *testing.T) {
 			c := b.warm()
 			for i, link := range c.links {
 				c.set(testbed.Faults{Script: func(args []string) testbed.Fate {
-					if slices.Contains(args, "pin") {
+					if script.NameOf(args[1]) == "reserve" {
 						link.Cut()
 					}
 					return testbed.Fate{}

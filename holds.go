@@ -1,6 +1,9 @@
 package redlock
 
 import (
+	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 )
@@ -16,9 +19,14 @@ type holds struct {
 	mu        sync.Mutex       // guards the rest
 	byOwner   map[string]*hold // nil once the client is closed
 	subscribe *time.Timer
+	releasing int // holds that have left byOwner, and whose Unlock has not returned
 }
 
-func (hs *holds) newHold(t terms) *hold { return &hold{client: hs, terms: t} }
+func (hs *holds) newHold(t *terms, caller context.Context) *hold {
+	h := &hold{client: hs, terms: t}
+	h.first.hold, h.first.caller = h, caller
+	return h
+}
 
 // add reports false if the client is closed.
 func (hs *holds) add(owner string, h *hold) bool {
@@ -64,4 +72,48 @@ func (hs *holds) close() {
 	for _, h := range all {
 		h.lose(errLostToClose)
 	}
+}
+
+func (hs *holds) all() []*hold {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	set := map[*hold]bool{}
+	for _, h := range hs.byOwner {
+		set[h] = true
+	}
+	return slices.Collect(maps.Keys(set))
+}
+
+// isUnheld reports whether the owner is an attempt of this client that is no hold, or not yet.
+func (hs *holds) isUnheld(owner string) bool {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	return hs.quorum.ids.Made(owner) && hs.byOwner[owner] == nil
+}
+
+// renewSoon renews every hold, without waiting.
+func (hs *holds) renewSoon() {
+	for _, h := range hs.all() {
+		h.renewSoon()
+	}
+}
+
+// interrupt ends the context of every hold, which is renewed all the same.
+func (hs *holds) interrupt() {
+	for _, h := range hs.all() {
+		h.interrupt()
+	}
+}
+
+func (hs *holds) countRelease(change int) {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	hs.releasing += change
+}
+
+// isBusy reports whether any hold is live or being released.
+func (hs *holds) isBusy() bool {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	return len(hs.byOwner)+hs.releasing > 0
 }

@@ -3,6 +3,7 @@ package redlock
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,160 +11,114 @@ import (
 
 	"github.com/redlock/redlock/internal/members"
 	"github.com/redlock/redlock/internal/script"
-	"github.com/redlock/redlock/internal/vote"
 )
 
 // Status is a snapshot of a lock and the nodes, for people. It is out of date
 // when it is returned, so decide nothing by it.
 type Status struct {
-	Holders []string      // each a label and an id, as [Client.Break] takes them; oldest first
-	Shared  bool          // the holders are readers
-	Broken  bool          // every holder was broken; the name frees after Left
-	Age     time.Duration // of the oldest hold; less if every node has restarted since
-	Left    time.Duration // until the name frees, unless it is renewed
-	Waiters int           // as of their last heartbeats
-	Nodes   []NodeStatus  // in the order given to Dial or New
+	Name     string
+	Holders  []string      // each a label and an id, as [Client.Break] takes them; oldest first
+	Token    int64         // of the holder, or of the lock that was detached
+	Value    string        // of the oldest holder; see [Value]
+	Shared   bool          // the holders are readers
+	Reserved bool          // it has a reservation or a [MinHold], whose maker is the holder if there is no other
+	Broken   bool          // every holder was broken; the name frees after Left
+	Age      time.Duration // of the oldest hold
+	Left     time.Duration // until the name frees, unless it is renewed
+	Waiters  int           // as of their last heartbeats
+	Waiting  []string      // the labels of their clients, the next first
+
+	// The rest is filled in only by [Client.Inspect].
+	Nodes    []NodeStatus // in the order given to Dial or New
+	Set      string       // the id of the set; empty before its first use
+	Quorum   int          // how many votes a lock needs
+	Unlisted []string     // members of the set that this client's list lacks
 }
 
 // NodeStatus is a snapshot of one node.
 type NodeStatus struct {
 	Addr       string
-	Voting     bool
+	Voting     bool          // it could take a lock
+	Stranger   bool          // it is listed, but has no place in the set
 	Err        error         // why it does not vote
 	RoundTrip  time.Duration // 0 if it did not answer
-	Quarantine time.Duration // what is left of it
+	Quarantine time.Duration // how long it must still wait; 0 if it is being recovered
 	Holder     string        // of the name on this node; of readers, one
 	Warnings   []string      // what is unsafe about its set-up, each with the fix
 }
 
 // An inspector reads the nodes for people.
 type inspector struct {
-	nodes *members.Set
-	cfg   *Config
+	quorum *quorum
+	cfg    *Config
 }
 
-func (in inspector) inspect(ctx context.Context, name string) (Status, []sighting, error) {
-	n := in.nodes.Survey(script.Inspect, name).WaitForAll(ctx)
-	status := Status{Nodes: in.describeNodes(n)}
-	holders := sightings(n)
-	status.describeLock(n, holders)
-
-	err := in.nodes.Duplicate()
-	if err == nil && vote.Answered(n.Tally) != vote.Yes {
-		err = withCause(n.Err(), ctx.Err())
+func (in inspector) inspect(ctx context.Context, name string) (Status, error) {
+	survey := in.quorum.nodes.Survey(ctx, true)
+	status, err := Status{Name: name}, survey.Err()
+	var seen snapshot
+	if name != "" && survey.Record != nil {
+		var failed error
+		seen, failed = in.look(ctx, in.start(name, 0), name)
+		status, err = seen.status, cmp.Or(err, failed)
 	}
-	data := slices.DeleteFunc(slices.Clone(n.Replies), func(a members.Reply) bool { return a.Detail == nil || !a.Data })
-	if err == nil && len(data) > len(status.Nodes)-n.Need {
-		return Status{Nodes: status.Nodes}, nil, fmt.Errorf("redlock: %w", script.ErrData)
+	status.Nodes, status.Quorum, status.Unlisted = in.describeNodes(survey), survey.Need, survey.Unlisted()
+	if survey.Record != nil {
+		status.Set = survey.Record.Stamp.Set()
 	}
-	return status, holders, err
+	for _, r := range seen.count.Replies {
+		if r.Err == nil {
+			if i := slices.IndexFunc(r.Holds, isHolder); i >= 0 && r.Node < len(status.Nodes) {
+				status.Nodes[r.Node].Holder = r.Holds[i].String()
+			}
+		}
+	}
+	if err != nil {
+		err = withCause(err, ctx.Err())
+	}
+	return status, err
 }
 
-func (in inspector) describeNodes(n members.Count) []NodeStatus {
-	addrs := in.nodes.Addrs()
+func (in inspector) describeNodes(survey *members.Survey) []NodeStatus {
+	addrs := in.quorum.nodes.Addrs()
 	nodes := make([]NodeStatus, len(addrs))
 	for i := range nodes {
 		nodes[i] = NodeStatus{Addr: addrs[i], Err: members.ErrPending}
 	}
-	maxTTL, clocks := in.cfg.MaxTTL, []time.Time{}
-	for _, a := range n.Replies {
-		if a.Detail != nil {
-			maxTTL, clocks = max(maxTTL, a.MaxTTL), append(clocks, a.State.Clock)
+	var answers []members.Reply
+	for _, r := range survey.Replies {
+		s := &nodes[r.Node]
+		if s.Err = r.Err; r.Detail != nil {
+			answers, s.Err = append(answers, r), cmp.Or(r.Err, r.State.Refusal)
+			s.RoundTrip, s.Quarantine = max(r.Took, 1), survey.NodeWait(r.Node)
 		}
+		_, s.Stranger = errors.AsType[*members.Stranger](s.Err)
+		s.Voting = s.Err == nil
 	}
-	slices.SortFunc(clocks, time.Time.Compare)
-	for _, a := range n.Replies {
-		s := &nodes[a.Node]
-		s.Voting, s.Err = a.Code == script.OK, a.Err
-		if a.Detail == nil {
-			continue
-		}
-		s.RoundTrip, s.Warnings = a.Took, in.warnings(a, clocks[len(clocks)/2])
-		if !s.Voting {
-			s.Quarantine = max(members.Quarantine(maxTTL)-a.State.Waited, 0)
-		}
-		if len(a.Holds) > 0 {
-			s.Holder = a.Holds[0].String()
+	slices.SortFunc(answers, func(a, b members.Reply) int { return a.State.Clock.Compare(b.State.Clock) })
+	for _, r := range answers {
+		nodes[r.Node].Warnings = in.warnings(r.State, answers[len(answers)/2].State.Clock)
+		for _, other := range answers {
+			if in.quorum.nodes.IsCluster() && other.Node < r.Node && other.State.Server == r.State.Server {
+				nodes[r.Node].Warnings = append(nodes[r.Node].Warnings, fmt.Sprintf("it is on the same server as %s, so one failover stops locks for MaxTTL; use three or more even shards", addrs[other.Node]))
+			}
 		}
 	}
 	return nodes
 }
 
-func (in inspector) warnings(a members.Reply, median time.Time) (warnings []string) {
-	if a.Policy != "" && a.Policy != "noeviction" {
-		warnings = append(warnings, fmt.Sprintf("maxmemory-policy is %s, and every eviction puts the node out; set it to noeviction", a.Policy))
+func (in inspector) warnings(s script.State, median time.Time) (warnings []string) {
+	if strings.HasPrefix(s.Policy, "allkeys") {
+		warnings = append(warnings, fmt.Sprintf("maxmemory-policy is %s, which may evict the ledger of an idle node, and with a majority's the reservations; use a volatile-* policy or noeviction", s.Policy))
 	}
-	if !a.HasInfo {
-		warnings = append(warnings, "without INFO, a restart from an old file, a failover or an eviction goes unnoticed; allow INFO, or turn off persistence, replicas and eviction")
+	if !s.HasInfo {
+		warnings = append(warnings, "without INFO, a restart from an old file or a failover goes unnoticed; allow INFO, or turn off persistence and replicas")
 	}
-	if a.MaxTTL > in.cfg.MaxTTL {
-		warnings = append(warnings, fmt.Sprintf("another client uses a MaxTTL of %v, not %v; give every client the same", a.MaxTTL, in.cfg.MaxTTL))
+	if s.Longest > in.cfg.MaxTTL {
+		warnings = append(warnings, fmt.Sprintf("another client uses a TTL of %v, above this one's MaxTTL of %v; give every client the same MaxTTL", s.Longest, in.cfg.MaxTTL))
 	}
-	if skew := a.State.Clock.Sub(median).Abs(); skew > in.cfg.MaxTTL/2+in.cfg.NodeTimeout {
+	if skew := s.Clock.Sub(median).Abs(); skew > in.cfg.MaxTTL/2+in.cfg.NodeTimeout {
 		warnings = append(warnings, fmt.Sprintf("its clock is %v from the others'; run NTP, slewing rather than stepping", skew.Round(time.Millisecond)))
 	}
 	return warnings
-}
-
-// A sighting is one owner's hold as the nodes see it.
-type sighting struct {
-	script.Hold
-	age    time.Duration
-	lefts  []time.Duration // on each node that has it
-	broken int             // on how many it is a tombstone
-}
-
-// sightings returns the owners that have a majority, or may have with the nodes
-// that do not vote, oldest first.
-func sightings(n members.Count) (holders []sighting) {
-	byOwner := map[string]sighting{}
-	for _, a := range n.Replies {
-		if a.Code != script.OK {
-			continue
-		}
-		for _, h := range a.Holds {
-			s := byOwner[h.Owner]
-			s.Hold, s.lefts = h, append(s.lefts, h.Left)
-			if h.Broken {
-				s.broken++
-			}
-			if !h.Foreign {
-				s.age = max(s.age, a.State.Clock.Sub(h.Since))
-			}
-			byOwner[h.Owner] = s
-		}
-	}
-	for _, s := range byOwner {
-		if len(s.lefts)+n.Absent+n.Unusable+n.Pending >= n.Need {
-			holders = append(holders, s)
-		}
-	}
-	slices.SortFunc(holders, func(a, b sighting) int {
-		return cmp.Or(cmp.Compare(b.age, a.age), strings.Compare(a.Owner, b.Owner))
-	})
-	return holders
-}
-
-func (s *Status) describeLock(n members.Count, holders []sighting) {
-	s.Broken = len(holders) > 0
-	for _, h := range holders {
-		s.Holders, s.Shared = append(s.Holders, h.String()), h.Shared
-		s.Broken = s.Broken && h.broken > 0
-		s.Age, s.Left = max(s.Age, h.age), max(s.Left, agreed(h.lefts, n.Need))
-	}
-	var waiters []int
-	for _, a := range n.Replies {
-		if a.Code == script.OK {
-			waiters = append(waiters, a.Waiters)
-		}
-	}
-	if len(waiters) > 0 {
-		s.Waiters = agreed(waiters, n.Need)
-	}
-}
-
-// agreed returns the most that a majority reports, or with fewer reports the least.
-func agreed[T cmp.Ordered](reports []T, need int) T {
-	slices.Sort(reports)
-	return reports[max(len(reports)-need, 0)]
 }

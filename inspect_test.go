@@ -54,9 +54,8 @@ func TestBrokenHolderCannotRepairItself(t *testing.T) {
 		holder.set(testbed.Faults{CutReplies: true}) // it misses the notice
 		b.nodes[0].Kill()
 		b.must(operator.Break(b.ctx, "x", holder.cfg.Label))
-		if n := b.copies("x", 1, 2, 3, 4); n < 3 {
-			b.Fatalf("%d nodes would refuse its renewal", n)
-		}
+		b.nodes[1].Kill()
+		b.nodes[2].Kill() // only nodes that never had the hold are left to refuse it
 		time.Sleep(time.Millisecond)
 		holder.heal()
 		b.awaitLoss(l)

@@ -15,8 +15,9 @@ type Lock struct {
 	name   string
 	caller context.Context // of the call that returned it
 
-	unlock sync.Once
-	result error // of Unlock
+	ending   sync.Mutex // has Unlock and Detach take turns, and guards the next two
+	released bool
+	result   error // of Unlock
 
 	mu     sync.Mutex      // guards the rest
 	ctx    context.Context // made on first use
@@ -59,7 +60,7 @@ func (l *Lock) contextUnder(parent context.Context) context.Context {
 		return l.ctx
 	}
 	l.ctx, l.cancel = context.WithCancelCause(context.WithValue(parent, heldKey{l.hold.client}, l))
-	if err := cmp.Or(l.err, l.hold.ended()); err != nil {
+	if err := cmp.Or(l.err, l.hold.cause()); err != nil {
 		l.cancel(err)
 	}
 	return l.ctx
@@ -105,13 +106,21 @@ func (l *Lock) Extend(ctx context.Context) error {
 //
 // The error matches [ErrLost] if the lock was lost before, or [ErrNoQuorum] if
 // no majority confirmed the release, in which case the lock expires. Calling
-// Unlock again does nothing and returns the same.
+// Unlock again does nothing and returns the same. After [Client.Resume], Unlock also
+// ends the reservation, unless the lock was lost.
 func (l *Lock) Unlock() error {
-	l.unlock.Do(func() {
+	l.ending.Lock()
+	defer l.ending.Unlock()
+	return l.release(false)
+}
+
+func (l *Lock) release(detached bool) error {
+	if !l.released {
+		l.released = true
 		now := l.hold.now()
 		l.end(now)
-		l.result = l.hold.unlock(l, now)
-	})
+		l.result = l.hold.unlock(l, now, detached)
+	}
 	return l.result
 }
 

@@ -15,8 +15,11 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
+	"github.com/redis/go-redis/v9/maintnotifications"
 	"go.uber.org/goleak"
 
+	"github.com/redlock/redlock/internal/node"
+	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/testbed"
 )
 
@@ -51,8 +54,25 @@ func everywhere(t *testing.T, n int, test func(*bed)) {
 // goroutine waits. Timing is exact there, so it can be asserted.
 func simulated(t *testing.T, n int, test func(*bed)) {
 	t.Helper()
+	simulatedFresh(t, n, func(b *bed) {
+		b.admitAll()
+		test(b)
+	})
+}
+
+func simulatedFresh(t *testing.T, n int, test func(*bed)) {
+	t.Helper()
 	synctest.Test(t, func(t *testing.T) { test(newBed(t, testbed.Embedded(n), false)) })
 }
+
+// everywhereFresh is everywhere on nodes that are in no set.
+func everywhereFresh(t *testing.T, n int, test func(*bed)) {
+	t.Helper()
+	t.Run("embedded", func(t *testing.T) { simulatedFresh(t, n, test) })
+	t.Run("real", func(t *testing.T) { test(freshBed(t, n)) })
+}
+
+func nodeAddr(i int) string { return fmt.Sprint("node", i, ":1") }
 
 func needServer(t *testing.T) {
 	t.Helper()
@@ -73,9 +93,10 @@ func realBed(t *testing.T, n int, args ...string) *bed {
 	return b
 }
 
-// admitAll gets new nodes through their first quarantine quickly.
-func (b *bed) admitAll() {
-	c := b.client(func(cfg *Config) { cfg.MaxTTL = minTTL })
+// admitAll founds the set on new nodes, without the wait.
+func (b *bed) admitAll(nodes ...int) {
+	c := b.clientOf(nodes, false)
+	b.must(c.Init(b.ctx))
 	c.awaitAllVoting()
 	b.must(c.Close())
 }
@@ -100,6 +121,13 @@ type peer struct {
 
 func (b *bed) client(adjust ...func(*Config)) *peer {
 	b.Helper()
+	return b.clientOf(nil, false, adjust...)
+}
+
+// clientOf returns a client that lists some of the nodes, or all. It has links to all.
+// If borrowed, it is made by New.
+func (b *bed) clientOf(listed []int, borrowed bool, adjust ...func(*Config)) *peer {
+	b.Helper()
 	p := &peer{b: b}
 	cfg := &Config{
 		MaxTTL: testTTL,
@@ -112,15 +140,28 @@ func (b *bed) client(adjust ...func(*Config)) *peer {
 	if cfg.OnEvent == nil {
 		cfg.OnEvent = p.record
 	}
-	var options []*redis.Options
+	var options []node.Address
+	var clients []*redis.Client
 	for i, n := range b.nodes {
 		link := testbed.NewLink(n)
 		b.Cleanup(link.Close)
 		p.links = append(p.links, link)
-		options = append(options, &redis.Options{Addr: fmt.Sprint("node", i, ":1"), Dialer: link.Dial})
+		opt := &redis.Options{Addr: nodeAddr(i), Dialer: link.Dial, Protocol: 2, DisableIdentity: true}
+		if listed != nil && !slices.Contains(listed, i) {
+			continue
+		} else if options = append(options, node.Address{Options: opt}); borrowed {
+			opt.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+			rdb := redis.NewClient(opt)
+			b.Cleanup(func() { _ = rdb.Close() })
+			clients = append(clients, rdb)
+		}
 	}
 	var err error
-	p.Client, err = open(options, cfg)
+	if borrowed {
+		p.Client, err = New(clients, cfg)
+	} else {
+		p.Client, err = open(options, cfg)
+	}
 	b.must(err)
 	p.quorum.now = func() instant {
 		now := readClock()
@@ -339,7 +380,7 @@ func (p *peer) cut(nodes ...int) {
 
 func (p *peer) heal() { p.set(testbed.Faults{}) }
 
-// onFirst gives a fate to the first batch with an operation of the given kind.
+// onFirst gives a fate to the first call of the given script.
 func (p *peer) onFirst(kind string, fate testbed.Fate, nodes ...int) {
 	for i := range p.links {
 		var used atomic.Bool
@@ -347,7 +388,7 @@ func (p *peer) onFirst(kind string, fate testbed.Fate, nodes ...int) {
 			continue
 		}
 		p.set(testbed.Faults{Script: func(args []string) testbed.Fate {
-			if slices.Contains(args, kind) && !used.Swap(true) {
+			if script.NameOf(args[1]) == kind && !used.Swap(true) {
 				return fate
 			}
 			return testbed.Fate{}
@@ -372,6 +413,7 @@ func (p *peer) record(e Event) {
 }
 
 func (p *peer) seen(kind EventKind) []Event {
+	p.report.flush(time.Minute)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(p.events), func(e Event) bool { return e.Kind != kind })
@@ -397,3 +439,8 @@ func (l *logBuffer) String() string {
 func (c *Client) listen() bool { return c.quorum.nodes.Listen() }
 
 func (p *peer) heartbeat() time.Duration { return heartbeat(p.cfg.NodeTimeout) }
+
+func (p *peer) logged() string {
+	p.report.flush(time.Minute)
+	return p.log.String()
+}

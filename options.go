@@ -20,17 +20,18 @@ const (
 )
 
 const (
-	minTTL      = 50 * time.Millisecond
-	maxSetting  = 30 * 24 * time.Hour // for MaxTTL and NodeTimeout
-	maxNames    = 1024
-	maxNameSize = 1024 // also of Prefix and Label
+	minTTL         = 50 * time.Millisecond
+	maxSetting     = 30 * 24 * time.Hour // for MaxTTL and NodeTimeout
+	maxNames       = 1024
+	maxNameSize    = 1024 // also of Prefix, Label and Value
+	maxReservation = 50 * 365 * 24 * time.Hour
 )
 
 // Config adjusts a [Client]. Nil and the zero value mean the defaults.
 type Config struct {
 	// MaxTTL is the longest TTL that any client of these nodes uses, and so how
-	// long a node that lost its data stays out. Give every client the same.
-	// The default is 10s.
+	// long they wait at first use, or after a majority has lost its data. Give
+	// every client the same. The default is 10s.
 	MaxTTL time.Duration
 
 	// NodeTimeout is how long one node may take to answer. The default is 500ms.
@@ -43,16 +44,17 @@ type Config struct {
 	Label string
 
 	// TrustNodes accepts nodes that deny INFO. Such a node is noticed if it
-	// comes back blank, but not if it comes back from an old file, fails over
-	// or evicts a key, and any of those can then admit two holders.
+	// comes back blank, but not if it comes back from an old file or fails
+	// over, which can then admit two holders. Hosted services that deny INFO have
+	// replicas by default, and are unsafe with it.
 	TrustNodes bool
 
 	// Logger gets rare things only: a node out or back, a lock lost, a long
 	// wait. The default is slog.Default().
 	Logger *slog.Logger
 
-	// OnEvent, if set, is called for every [Event], from many goroutines at
-	// once. It must return quickly and not call the client or its locks.
+	// OnEvent, if set, is called for every [Event], in order, on a goroutine of its
+	// own. Like Logger, it never delays a lock.
 	OnEvent func(Event)
 }
 
@@ -87,6 +89,9 @@ type Option func(*terms)
 type terms struct {
 	ttl, maxWait, maxHold, minHold time.Duration
 	shared, reentrant              bool
+	value                          string
+	about                          script.About // the label and the value
+	receipt                        *receipt     // of the reservation that is being resumed
 }
 
 // TTL sets how soon the lock frees if its holder crashes. It does not limit a
@@ -104,9 +109,9 @@ func MaxWait(d time.Duration) Option { return func(t *terms) { t.maxWait = d } }
 func MaxHold(d time.Duration) Option { return func(t *terms) { t.maxHold = d } }
 
 // MinHold keeps the name taken for d after the grant, even if the holder unlocks
-// or crashes sooner, so that a job started on many hosts runs once. The part of
-// d past [Config.MaxTTL] may not survive the loss of the nodes' data.
-func MinHold(d time.Duration) Option { return func(t *terms) { t.minHold = d } }
+// or crashes sooner, so that a job started on many hosts runs once. It is a
+// reservation without a receipt, and as durable: see [Lock.Detach].
+func MinHold(d time.Duration) Option { return func(t *terms) { t.minHold = min(d, maxReservation) } }
 
 // Shared takes the lock as one of many readers. Readers and writers are served
 // in one queue, so neither starves. A shared lock has no token.
@@ -116,6 +121,10 @@ func Shared() Option { return func(t *terms) { t.shared = true } }
 // the same name and client. The new handle shares that holder's token and
 // terms, and the last Unlock releases the name. Without it such a call fails.
 func Reentrant() Option { return func(t *terms) { t.reentrant = true } }
+
+// Value is shown with the hold, by [Client.Inspect], [Client.List] and [Client.Watch]. A
+// leader gives its address, for example. It may have up to 1,024 bytes.
+func Value(text string) Option { return func(t *terms) { t.value = text } }
 
 func (t *terms) set(cfg *Config, opts []Option) error {
 	*t = terms{ttl: min(DefaultTTL, cfg.MaxTTL), maxWait: pace.Forever, maxHold: pace.Forever}
@@ -135,6 +144,10 @@ func (t *terms) set(cfg *Config, opts []Option) error {
 		return badSetting("MaxHold", "is %v; use at least 1ms, or leave it out", t.maxHold)
 	case t.minHold < 0:
 		return badSetting("MinHold", "is %v; use 0 or more", t.minHold)
+	case len(t.value) > maxNameSize:
+		return badSetting("Value", "has %d bytes; use at most %d", len(t.value), maxNameSize)
+	case t.receipt != nil && (t.shared || t.minHold > 0):
+		return badSetting("Receipt", "is for an exclusive lock that has its own time; leave out Shared and MinHold")
 	case t.minHold > 0 && t.shared:
 		return badSetting("MinHold", "cannot keep other readers out; use it only with an exclusive lock")
 	}

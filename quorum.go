@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/redlock/redlock/internal/members"
-	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/vote"
 )
@@ -17,6 +16,7 @@ import (
 type quorum struct {
 	nodes  *members.Set
 	prefix string
+	maxTTL time.Duration
 	ids    *script.IDs
 	now    func() instant
 }
@@ -26,18 +26,26 @@ type quorum struct {
 type claim struct {
 	name   string
 	target script.Target
-	shared bool
-	owner  string       // the random value that the nodes know it by
-	entry  script.Entry // its place in the name's queue, if it waits
-	lanes  []node.Lane  // keep its operations in order on the way to each node
+	terms  *terms
+	owner  string         // the random value that the nodes know it by
+	waiter script.Waiter  // its place in the name's queue, if it waits
+	lanes  members.Lanes  // keep its operations in order on the way to each node
+	last   *members.Round // its latest attempt, while the nodes may answer that with a hand-off
 }
 
-func (q *quorum) newClaim(name string, shared bool) *claim {
-	return &claim{name: name, target: script.NewTarget(q.prefix, name), shared: shared, owner: q.ids.Next(), lanes: q.nodes.NewLanes()}
+func (q *quorum) newClaim(name string, t *terms) *claim {
+	return &claim{name: name, target: script.NewTarget(q.prefix, name), terms: t, owner: q.ids.Next()}
 }
 
-func (cl *claim) op(kind script.Kind, d time.Duration) script.Op {
-	return script.Op{Kind: kind, Shared: cl.shared, Target: cl.target, Owner: cl.owner, Millis: script.Millis(d), Entry: cl.entry}
+func (cl *claim) op(kind script.Kind, d time.Duration, token int64) script.Op {
+	op := script.Op{Kind: kind, Shared: cl.terms.shared, Target: cl.target, Owner: cl.owner, Millis: script.Millis(d), Token: token, About: cl.terms.about}
+	if kind == script.Acquire || kind == script.Release {
+		op.Entry = cl.waiter.Entry()
+	}
+	if kind == script.Acquire && cl.terms.receipt != nil {
+		op.Reservation = cl.terms.receipt.id()
+	}
+	return op
 }
 
 // A grant is a token that a majority accepted, and when its validity starts.
@@ -52,7 +60,7 @@ type grant struct {
 // failed. It runs on the caller's goroutine.
 func (q *quorum) acquire(ctx context.Context, ttl time.Duration, claims ...*claim) (grant, *failure) {
 	g, failed := q.propose(ctx, script.Acquire, ttl, claims)
-	if failed != nil {
+	if failed != nil && !claims[0].awaitsHandOff(failed) {
 		// Release everywhere: a node whose reply was lost may have the key too.
 		for _, cl := range claims[failed.granted:] {
 			q.withdraw(cl)
@@ -61,19 +69,28 @@ func (q *quorum) acquire(ctx context.Context, ttl time.Duration, claims ...*clai
 	return g, failed
 }
 
+// awaitsHandOff reports whether a refused claim can stay as it is: no node has given it
+// the name, and they may hand it off to this owner.
+func (cl *claim) awaitsHandOff(failed *failure) bool {
+	hasGrant := func(r *members.Round) bool { return r != nil && r.Count().Yes+r.Count().Behind > 0 }
+	if cl.waiter.Attempt == 0 || failed.outcome != vote.Taken || hasGrant(failed.round) || hasGrant(cl.last) {
+		return false
+	}
+	cl.last = failed.round
+	return true
+}
+
 // propose gets a majority to give the claims' keys and accept one token for them.
 // fencing.go says why that makes tokens rise.
 func (q *quorum) propose(ctx context.Context, kind script.Kind, ttl time.Duration, claims []*claim) (grant, *failure) {
 	g := grant{sent: q.now()}
-	g.token = q.firstToken(kind, claims[0].shared, g.sent)
+	g.token = q.firstToken(claims[0].terms.shared, g.sent)
 	for now := g.sent; ; {
 		// 1. SET NX PX on every node at once, and offer the token.
 		var buf [1]*members.Round
 		rounds := buf[:0]
 		for _, cl := range claims {
-			op := cl.op(kind, ttl)
-			op.Token = script.NewToken(g.token)
-			rounds = append(rounds, q.nodes.Start(op, cl.lanes, now.mono, nil))
+			rounds = append(rounds, q.nodes.Start(cl.op(kind, ttl, g.token), &cl.lanes, now.mono, nil))
 		}
 		g.rounds++
 
@@ -102,7 +119,7 @@ func (q *quorum) propose(ctx context.Context, kind script.Kind, ttl time.Duratio
 		if mark >= script.MaxToken {
 			return g, tokensUsedUp
 		}
-		g.token = max(mark+1, q.nodes.Clock.Token(now.mono))
+		g.token = max(mark+1, q.nodes.Clock().Token(now.mono))
 	}
 }
 
@@ -122,23 +139,22 @@ func decide(ctx context.Context, round *members.Round) (members.Count, vote.Atte
 }
 
 // renew starts to extend a granted claim on every node, and to put it back where
-// it is missing. The nodes' goroutines call onReply.
-func (q *quorum) renew(cl *claim, kind script.Kind, d time.Duration, now instant, onReply func(members.Count)) *members.Round {
-	op := cl.op(kind, d)
-	op.Entry = script.Entry{}
-	return q.nodes.Start(op, cl.lanes, now.mono, onReply)
+// it is missing. The nodes' goroutines tell the listener of each reply.
+func (q *quorum) renew(cl *claim, token int64, now instant, listener members.Listener) *members.Round {
+	return q.nodes.Start(cl.op(script.Renew, cl.terms.ttl, token), &cl.lanes, now.mono, listener)
 }
 
-// release starts to end the claim on every node, after keep. Each deletes the key
-// only if it is still this owner's.
-func (q *quorum) release(cl *claim, keep time.Duration) *members.Round {
-	return q.nodes.Start(cl.op(script.Release, keep), cl.lanes, time.Now(), nil)
+// release starts to end the claim on every node. Each deletes the key only if it is
+// still this owner's. With a token, it may hand the name off to the next waiter.
+func (q *quorum) release(cl *claim, next int64, now time.Time) *members.Round {
+	return q.nodes.Start(cl.op(script.Release, 0, next), &cl.lanes, now, nil)
 }
 
 // withdraw releases a claim that was not granted, and readies it for another
 // attempt. Its queue entry stays if it is one to be kept.
 func (q *quorum) withdraw(cl *claim) {
-	q.release(cl, 0)
+	q.release(cl, 0, time.Now())
+	cl.last = nil
 	// Rule fresh-owner: a late release of the last attempt would delete the key of the next.
 	cl.owner = q.ids.Next()
 }
@@ -152,5 +168,5 @@ func confirmRelease(round *members.Round) error {
 	case vote.Released(count.Tally) == vote.Yes:
 		return nil
 	}
-	return withCause(count.Err(), ErrNoQuorum)
+	return unconfirmed(count)
 }

@@ -52,8 +52,8 @@ func TestTieDoesNotWaitForAFrozenNode(t *testing.T) {
 		patient := func(cfg *Config) { cfg.NodeTimeout, cfg.MaxTTL = 10*time.Second, time.Minute }
 		alice, bob := b.warm(patient), b.warm(patient)
 		b.nodes[4].Freeze()
-		alice.onFirst("grab", testbed.Fate{Delay: 50 * time.Millisecond}, 2, 3)
-		bob.onFirst("grab", testbed.Fate{Delay: 50 * time.Millisecond}, 0, 1)
+		alice.onFirst("acquire", testbed.Fate{Delay: 50 * time.Millisecond}, 2, 3)
+		bob.onFirst("acquire", testbed.Fate{Delay: 50 * time.Millisecond}, 0, 1)
 		began := time.Now()
 		a, z := alice.begin("x"), bob.begin("x")
 		b.eventually("a winner", func() bool { return a.isDone() || z.isDone() })
@@ -85,7 +85,7 @@ func TestLateDropSparesTheNextAttempt(t *testing.T) {
 		bob.cut(0)
 		first := bob.take("x")
 		// Alice gets node 0 alone and gives it back; that release runs again later.
-		alice.onFirst("drop", testbed.Fate{Repeat: 100 * time.Millisecond}, 0)
+		alice.onFirst("release", testbed.Fate{Repeat: 100 * time.Millisecond}, 0)
 		alice.set(testbed.Faults{Delay: time.Millisecond}, 1, 2)
 		waiting := alice.begin("x")
 		carol.awaitWaiters("x", 1)
@@ -103,7 +103,7 @@ func TestReleaseWaitsForItsAttempt(t *testing.T) {
 	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		c := b.warm(longTTL)
-		c.onFirst("grab", testbed.Fate{Delay: 300 * time.Millisecond}, 0)
+		c.onFirst("acquire", testbed.Fate{Delay: 300 * time.Millisecond}, 0)
 		l := c.take("x")
 		time.Sleep(100 * time.Millisecond) // the attempt is overdue, so another connection may be used
 		b.must(l.Unlock())

@@ -1,6 +1,7 @@
 package redlock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -8,11 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/redlock/redlock/internal/line"
-	"github.com/redlock/redlock/internal/members"
-	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/pace"
 	"github.com/redlock/redlock/internal/script"
 )
@@ -20,95 +17,19 @@ import (
 // A Client takes locks on one set of nodes. It is safe for concurrent use, and
 // a process needs only one: the more callers share it, the better it batches.
 type Client struct {
-	cfg    Config
-	quorum *quorum
-	lines  *line.Lines
-	holds  *holds
-	report *reporter
+	cfg     Config
+	quorum  *quorum
+	lines   *line.Lines
+	holds   *holds
+	watches *watches
+	gate    *gate
+	report  *reporter
+	about   script.About // of a lock without a Value
 
 	mu     sync.Mutex // orders calls.Add before the closing of closed
 	closed chan struct{}
 	calls  sync.WaitGroup // those that are acquiring
-}
-
-// Dial connects to independent Redis servers and returns once a majority votes.
-// An address is host, host:port, the path of a socket, or a redis://,
-// rediss://, valkey:// or unix:// URL.
-//
-// A node that has never been used cannot be told from one that lost its data,
-// so the first Dial to new nodes waits for [Config.MaxTTL]. ctx bounds that
-// wait and nothing after it. If no majority answers, the error matches
-// [ErrNoQuorum].
-func Dial(ctx context.Context, addrs []string, cfg *Config) (*Client, error) {
-	c, err := Open(addrs, cfg)
-	if err != nil {
-		return nil, err
-	}
-	if err := c.quorum.nodes.Connect(ctx); err != nil {
-		_ = c.Close()
-		return nil, withCause(err, ctx.Err())
-	}
-	return c, nil
-}
-
-// Open is like [Dial], but does no I/O: the client connects when it is first
-// used. It suits a program that must start while the nodes are down, or look at
-// nodes that do not vote.
-func Open(addrs []string, cfg *Config) (*Client, error) {
-	options, err := node.ParseAddresses(addrs)
-	if err != nil {
-		return nil, badSetting("Nodes", "has a mistake in %v", err)
-	}
-	return open(options, cfg)
-}
-
-func open(options []*redis.Options, cfg *Config) (*Client, error) {
-	for i, opt := range options {
-		if j := slices.IndexFunc(options[:i], func(o *redis.Options) bool { return o.Addr == opt.Addr }); j >= 0 {
-			return nil, configError("%v", members.SameServer(node.Name(options[j], j), node.Name(opt, i)))
-		}
-	}
-	return newClient(len(options), cfg, func(i int, shared *node.Config) *node.Node {
-		return node.Open(i, options[i], shared)
-	})
-}
-
-// New returns a client that uses the given connections, one for each
-// independent server. It does no I/O, and never changes or closes them.
-func New(nodes []*redis.Client, cfg *Config) (*Client, error) {
-	for i, rdb := range nodes {
-		if rdb == nil {
-			return nil, badSetting("Nodes", "has a mistake: node %d is nil", i+1)
-		}
-		if j := slices.Index(nodes[:i], rdb); j >= 0 {
-			return nil, configError("%v", members.SameServer(node.Name(rdb.Options(), j), node.Name(rdb.Options(), i)))
-		}
-	}
-	return newClient(len(nodes), cfg, func(i int, shared *node.Config) *node.Node {
-		return node.Borrow(i, nodes[i], shared)
-	})
-}
-
-func newClient(n int, cfg *Config, connect func(int, *node.Config) *node.Node) (*Client, error) {
-	if n < 1 || n > members.MaxNodes {
-		return nil, badSetting("Nodes", "lists %d nodes; list from 1 to %d independent servers, usually 3 or 5", n, members.MaxNodes)
-	}
-	settled, err := cfg.withDefaults()
-	if err != nil {
-		return nil, err
-	}
-	c := &Client{cfg: settled, lines: line.New(), closed: make(chan struct{})}
-	c.report = &reporter{label: settled.Label, maxTTL: settled.MaxTTL, logger: settled.Logger, onEvent: settled.OnEvent}
-	c.quorum = &quorum{prefix: settled.Prefix, ids: script.NewIDs(), now: readClock}
-	c.holds = &holds{quorum: c.quorum, report: c.report, byOwner: map[string]*hold{}}
-	c.quorum.nodes = members.New(n, node.Config{
-		Settings: script.Settings{
-			Prefix: settled.Prefix, Label: settled.Label, Trust: settled.TrustNodes,
-			MaxTTL: settled.MaxTTL, Lapse: heartbeatsPerLapse * heartbeat(settled.NodeTimeout),
-		},
-		Timeout: settled.NodeTimeout, IDs: c.quorum.ids,
-	}, observer{c.lines, c.holds, c.report}, connect)
-	return c, nil
+	close  sync.Once
 }
 
 // Nodes returns the nodes' addresses as errors and reports show them, without credentials.
@@ -165,7 +86,7 @@ func (c *Client) LockAll(ctx context.Context, names []string, opts ...Option) (*
 
 func (c *Client) lock(ctx context.Context, names []string, all bool, opts []Option) (*Lock, error) {
 	r := &request{
-		quorum: c.quorum, lines: c.lines, holds: c.holds, report: c.report, closed: c.closed,
+		quorum: c.quorum, lines: c.lines, holds: c.holds, gate: c.gate, caller: ctx, report: c.report, closed: c.closed,
 		timeout: c.cfg.NodeTimeout, heartbeat: heartbeat(c.cfg.NodeTimeout), began: time.Now(),
 	}
 	err := r.terms.set(&c.cfg, opts)
@@ -174,6 +95,9 @@ func (c *Client) lock(ctx context.Context, names []string, all bool, opts []Opti
 	}
 	if err != nil {
 		return nil, err
+	}
+	if r.terms.about = c.about; r.terms.value != "" {
+		r.terms.about = script.NewAbout(c.cfg.Label, r.terms.value)
 	}
 	r.all = all && len(r.names) > 1
 	if l, err := nest(ctx, r); l != nil || err != nil {
@@ -184,13 +108,10 @@ func (c *Client) lock(ctx context.Context, names []string, all bool, opts []Opti
 	}
 	defer c.calls.Done()
 
-	l, err := r.run(ctx)
-	if c.report.wantsEvents() {
-		e := Event{Kind: EventGaveUp, Name: r.names[0], Duration: time.Since(r.began), Err: err}
-		if err == nil {
-			e.Kind, e.Name, e.Rounds = EventAcquired, l.name, r.rounds
-		}
-		c.report.emit(e)
+	l, err := r.run()
+	if err != nil {
+		e := Event{Kind: EventGaveUp, Context: ctx, Name: r.names[0], Waited: r.announced, Duration: time.Since(r.began), Err: err}
+		c.report.emit(e, r.announced)
 	}
 	return l, err
 }
@@ -221,15 +142,14 @@ func (c *Client) Inspect(ctx context.Context, name string) (Status, error) {
 	if pace.IsClosed(c.closed) {
 		return Status{}, ErrClosed
 	}
-	status, _, err := c.inspector().inspect(ctx, name)
-	return status, err
+	return c.inspector().inspect(ctx, name)
 }
 
-func (c *Client) inspector() inspector { return inspector{c.quorum.nodes, &c.cfg} }
+func (c *Client) inspector() inspector { return inspector{c.quorum, &c.cfg} }
 
 // Break ends a hold without breaking exclusion. The holder is told, its context
 // ends and its renewals are refused, and the name frees when it unlocks or its
-// TTL runs out. A [MinHold] is cut to [Config.MaxTTL].
+// TTL runs out. A reservation or [MinHold] of the name ends at once.
 //
 // holder is an entry of [Status.Holders], or just a label for all of that
 // label's holds on the name. Naming it keeps Break from hitting a successor.
@@ -247,20 +167,38 @@ func (c *Client) Break(ctx context.Context, name, holder string) error {
 // sends the releases already asked for. It does not release held locks, since
 // their work may still be running; they expire.
 //
-// Close leaves no goroutine, except one that is stuck inside a connection given
-// to [New] until that connection's own timeout. It always returns nil.
+// Close leaves no goroutine, except one that is stuck inside a connection
+// given to [New], for ten node timeouts at most, or inside Logger or OnEvent. It always returns nil.
 func (c *Client) Close() error {
+	c.close.Do(func() {
+		c.refuseCalls()
+		c.holds.close()
+		c.calls.Wait()
+		c.quorum.nodes.Close()
+		c.report.flush(2 * c.cfg.NodeTimeout)
+	})
+	return nil
+}
+
+// Shutdown closes the client without leaving locks to expire. It fails the calls that
+// are waiting and ends the contexts of held locks, with a cause that matches
+// [ErrClosed]. It goes on renewing those locks until they are unlocked, and then closes.
+//
+// If ctx ends first, Shutdown closes the client as [Client.Close] does, and returns ctx.Err().
+func (c *Client) Shutdown(ctx context.Context) (err error) {
+	c.refuseCalls()
+	c.calls.Wait()
+	c.holds.interrupt()
+	for pause := (pace.Backoff{}); err == nil && c.holds.isBusy(); err = ctx.Err() {
+		pace.Sleep(ctx, pause.Next(20*time.Millisecond), nil, nil)
+	}
+	return cmp.Or(err, c.Close())
+}
+
+func (c *Client) refuseCalls() {
 	c.mu.Lock()
-	wasClosed := pace.IsClosed(c.closed)
-	if !wasClosed {
+	defer c.mu.Unlock()
+	if !pace.IsClosed(c.closed) {
 		close(c.closed)
 	}
-	c.mu.Unlock()
-	if wasClosed {
-		return nil
-	}
-	c.holds.close()
-	c.calls.Wait()
-	c.quorum.nodes.Close()
-	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"runtime"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -16,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/goleak"
 
+	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/testbed"
 )
 
@@ -224,7 +224,7 @@ func TestCancellationLeavesNoKey(t *testing.T) {
 		b.awaitGone("x")
 
 		// The release must not overtake the attempt on another connection.
-		c.onFirst("grab", testbed.Fate{Delay: 200 * time.Millisecond})
+		c.onFirst("acquire", testbed.Fate{Delay: 200 * time.Millisecond})
 		_, err = c.Lock(b.timeout(50*time.Millisecond), "x")
 		b.is(err, ErrNoQuorum, context.DeadlineExceeded)
 		time.Sleep(200 * time.Millisecond) // until the attempt has arrived
@@ -236,10 +236,10 @@ func TestLostReplyIsHarmless(t *testing.T) {
 	t.Parallel()
 	everywhere(t, 5, func(b *bed) {
 		c := b.warm()
-		c.onFirst("grab", testbed.Fate{LoseReply: true})
+		c.onFirst("acquire", testbed.Fate{LoseReply: true})
 		l, err := c.TryLock(b.ctx, "x")
 		b.must(err)
-		c.onFirst("drop", testbed.Fate{LoseReply: true})
+		c.onFirst("release", testbed.Fate{LoseReply: true})
 		b.must(l.Unlock())
 		b.awaitGone("x")
 	})
@@ -414,7 +414,7 @@ func TestCloseSendsAReleaseAfterATimeout(t *testing.T) {
 		slow := testbed.Faults{Delay: 2 * time.Millisecond}
 		for i, link := range c.links {
 			c.set(testbed.Faults{Script: func(args []string) testbed.Fate {
-				if slices.Contains(args, "pin") { // it runs, and only its reply is lost
+				if script.NameOf(args[1]) == "reserve" { // it runs, and only its reply is lost
 					link.Set(testbed.Faults{CutReplies: true})
 					time.AfterFunc(100*time.Millisecond, func() { link.Set(slow) })
 				}

@@ -16,7 +16,7 @@ func nest(ctx context.Context, r *request) (*Lock, error) {
 	for outer, _ := ctx.Value(key).(*Lock); outer != nil; outer, _ = outer.caller.Value(key).(*Lock) {
 		h := outer.hold
 		i := slices.IndexFunc(r.names, h.covers)
-		if i < 0 || !h.hasHandles() {
+		if i < 0 || h.countHandles() == 0 {
 			continue
 		}
 		name := r.names[i]

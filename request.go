@@ -14,40 +14,41 @@ type request struct {
 	quorum    *quorum
 	lines     *line.Lines
 	holds     *holds
+	gate      *gate
 	report    *reporter
 	closed    <-chan struct{}
 	timeout   time.Duration // of a node
 	heartbeat time.Duration
 
-	terms  terms
-	names  []string // sorted
-	all    bool     // every name is wanted, rather than one
-	began  time.Time
-	ticket int64 // its turn in every queue; 0 until the nodes' time is known
-	rounds int
-	waited bool     // it has been reported as waiting
-	last   *failure // the latest that the nodes gave
+	caller    context.Context
+	terms     terms
+	names     []string // sorted
+	all       bool     // every name is wanted, rather than one
+	began     time.Time
+	ticket    int64 // its turn in every queue; 0 until the nodes' time is known
+	rounds    int
+	admitted  int // names that the gate has room for already
+	waited    bool
+	announced bool     // its waiting event was delivered
+	last      *failure // the latest that the nodes gave
 }
 
 // run gathers the names into a hold and confirms it, as often as it takes.
-func (r *request) run(caller context.Context) (*Lock, error) {
-	if err := r.quorum.nodes.Duplicate(); err != nil {
-		return nil, err
-	}
-	ctx := caller
+func (r *request) run() (*Lock, error) {
+	ctx := r.caller
 	if r.terms.maxWait > 0 && r.terms.maxWait < pace.Forever {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, r.terms.maxWait)
 		defer cancel()
 	}
 	for pause := (pace.Backoff{}); ; {
-		h := r.holds.newHold(r.terms)
+		h := r.holds.newHold(&r.terms, r.caller)
 		failed := r.take(ctx, h)
 		if failed == nil {
-			failed = h.confirm(ctx)
+			failed = h.confirm(Event{Kind: EventAcquired, Waited: r.announced, Rounds: r.rounds}, r.began)
 		}
 		if failed == nil {
-			return h.firstHandle(caller), nil
+			return &h.first, nil
 		}
 		h.abandon()
 		if failed.outcome == vote.Misconfigured {
@@ -57,13 +58,23 @@ func (r *request) run(caller context.Context) (*Lock, error) {
 			if pace.IsClosed(r.closed) {
 				return nil, ErrClosed
 			}
-			return nil, withCause(failed.err, caller.Err())
+			return nil, withCause(failed.err, r.caller.Err())
 		}
 	}
 }
 
 // take adds what the request wants to the hold. A new kind of lock starts here.
 func (r *request) take(ctx context.Context, h *hold) *failure {
+	if err := r.quorum.nodes.Discover(r.caller); err != nil {
+		return failureOf(err)
+	}
+	if r.terms.receipt != nil {
+		return resume(ctx, r, h)
+	}
+	return r.takeNames(ctx, h)
+}
+
+func (r *request) takeNames(ctx context.Context, h *hold) *failure {
 	switch {
 	case len(r.names) == 1:
 		return r.wait(ctx, h, &oneName{request: r, claim: r.newClaim(r.names[0])}, r.names)
@@ -73,10 +84,32 @@ func (r *request) take(ctx context.Context, h *hold) *failure {
 	return r.wait(ctx, h, newAnyName(r), r.names)
 }
 
-func (r *request) newClaim(name string) *claim { return r.quorum.newClaim(name, r.terms.shared) }
+func (r *request) newClaim(name string) *claim { return r.quorum.newClaim(name, &r.terms) }
+
+// enter waits for room to ask for n names. The caller must leave the gate again.
+func (r *request) enter(ctx context.Context, n int) bool {
+	if r.admitted == n {
+		r.admitted = 0
+		return true
+	}
+	entered := r.gate.enter(ctx, r.caller, n, r.terms.maxWait > 0)
+	if entered && pace.IsClosed(r.closed) {
+		r.gate.leave(n)
+		return false
+	}
+	return entered
+}
 
 // acquire makes one attempt on the claims.
 func (r *request) acquire(ctx context.Context, claims ...*claim) (grant, *failure) {
+	if !r.enter(ctx, len(claims)) {
+		return grant{}, overloaded
+	}
+	defer r.gate.leave(len(claims))
+	// Rule first-attempt-finishes: a MaxWait below the round trip would never get a free lock.
+	if r.rounds == 0 {
+		ctx = r.caller
+	}
 	// Rule plain-ttl: with its MinHold here, a loser that crashed would block the name for all of it.
 	ttl := r.terms.ttl
 	g, failed := r.quorum.acquire(ctx, ttl, claims...)
@@ -87,7 +120,7 @@ func (r *request) acquire(ctx context.Context, claims ...*claim) (grant, *failur
 // wait adds the goal to the hold, waiting for it as the request allows.
 func (r *request) wait(ctx context.Context, h *hold, g goal, names []string) (failed *failure) {
 	w := &waiter{request: r, goal: g, names: names}
-	if r.terms.maxWait == 0 {
+	if r.terms.maxWait == 0 || r.terms.receipt != nil { // those in the queue wait for the receipt's bearer
 		failed = w.tryNow(ctx)
 	} else {
 		failed = w.waitInLine(ctx)

@@ -33,21 +33,22 @@ type waiter struct {
 	id      string      // in the nodes' queues; given on first need
 	pause   pace.Backoff
 	won     win
+	inbox   []script.Message
 }
 
-func (w *waiter) try(ctx context.Context, entry script.Entry) (failed *failure) {
+func (w *waiter) try(ctx context.Context, entry script.Waiter) (failed *failure) {
 	w.won, failed = w.goal.try(ctx, entry)
 	return failed
 }
 
 // tryNow tries without waiting for a holder. It retries only what should settle
-// by itself: a split vote, or a quarantine that has just ended.
+// by itself: a split vote, or a set that is just being repaired.
 func (w *waiter) tryNow(ctx context.Context) *failure {
 	r, nodes, began := w.request, w.request.quorum.nodes, time.Now()
 	// The rival of a LockAll may be another that is about to let go.
 	for doubt := r.all; ; doubt = false {
-		admissions := nodes.Admissions()
-		failed := w.try(ctx, script.Entry{})
+		record := nodes.Record()
+		failed := w.try(ctx, script.Waiter{})
 		if failed == nil {
 			return nil
 		}
@@ -55,7 +56,7 @@ func (w *waiter) tryNow(ctx context.Context) *failure {
 			return cmp.Or(r.last, failed)
 		}
 		split := failed.outcome == vote.Taken && (doubt || !w.goal.isTaken(ctx))
-		if !split && (failed.outcome != vote.NoQuorum || !nodes.AwaitAdmission(ctx, admissions)) {
+		if !split && (failed.outcome != vote.NoQuorum || !nodes.AwaitRepair(ctx, record)) {
 			return failed
 		}
 		r.last = failed
@@ -75,7 +76,7 @@ func (w *waiter) waitInLine(ctx context.Context) *failure {
 		callers, mayTry := r.lines.Turn(&w.place)
 		delay := pace.Forever
 		if mayTry {
-			var entry script.Entry
+			var entry script.Waiter
 			if r.last != nil || r.lines.Contended(r.began) { // otherwise it is unlikely to need one
 				entry = w.entry(callers)
 			}
@@ -102,10 +103,28 @@ func (w *waiter) waitInLine(ctx context.Context) *failure {
 			}
 		}
 		w.announce(callers > 0)
-		if !pace.Sleep(ctx, delay, w.place.Wakeups(), r.closed) {
+		if !w.sleep(ctx, delay) {
 			return w.obstacle(unanswered)
 		}
+		if w.won.claim != nil {
+			r.rounds++
+			w.admitOthers()
+			return nil
+		}
 	}
+}
+
+// sleep waits until it is worth trying again, or the name has been handed off to the
+// waiter. It returns false if the wait is over.
+func (w *waiter) sleep(ctx context.Context, d time.Duration) bool {
+	for w.won = (win{}); d > 0; {
+		if !pace.Sleep(ctx, d, w.place.Wakeups(), w.request.closed) {
+			return false
+		}
+		w.inbox = w.request.lines.Messages(&w.place, w.inbox[:0])
+		w.won, d = w.goal.hear(w.inbox)
+	}
+	return w.won.claim != nil || ctx.Err() == nil && !pace.IsClosed(w.request.closed)
 }
 
 // admitOthers lets those behind a winner try, if there is room for them too.
@@ -115,7 +134,7 @@ func (w *waiter) admitOthers() {
 		room = math.MaxInt
 	}
 	r.lines.Granted(&w.place, room, func() error {
-		return &failure{outcome: vote.Taken, err: &takenError{w.won.claim.name, script.Hold{Owner: w.won.claim.owner, Label: r.report.label}}}
+		return &failure{outcome: vote.Taken, err: &takenError{w.won.claim.name, script.Hold{Owner: w.won.claim.owner, About: r.terms.about}}}
 	})
 }
 
@@ -127,7 +146,7 @@ func (w *waiter) awaitVoters(ctx context.Context) *failure {
 	if !pace.Sleep(ctx, w.pause.Next(r.heartbeat), nil, r.closed) {
 		return r.last
 	}
-	if err := r.quorum.nodes.AwaitVoters(ctx, r.closed, r.last.err, nil); err != nil {
+	if err := r.quorum.nodes.AwaitVoters(ctx, r.closed, r.last.err, true); err != nil {
 		return failureOf(err)
 	}
 	return nil
@@ -135,29 +154,29 @@ func (w *waiter) awaitVoters(ctx context.Context) *failure {
 
 // entry returns the waiter's queue entry. Its ticket is taken once, so that all
 // nodes agree on the order and a waiter that must start again keeps its turn.
-func (w *waiter) entry(callers int) script.Entry {
+func (w *waiter) entry(callers int) script.Waiter {
 	r := w.request
 	if r.ticket == 0 {
 		// Rule arrival-order: waiters would be served by their random ids.
-		r.ticket = r.quorum.nodes.Clock.Ticket(r.began)
+		r.ticket = r.quorum.nodes.Clock().Ticket(r.began)
 	}
 	if r.ticket == 0 {
-		return script.Entry{}
+		return script.Waiter{}
 	}
 	if w.id == "" {
 		w.id = r.quorum.ids.Next()
 		r.lines.Register(&w.place, w.id)
 	}
-	return script.NewEntry(r.terms.shared, r.ticket, w.id, callers)
+	return script.Waiter{ID: w.id, Ticket: r.ticket, Shared: r.terms.shared, Callers: callers}
 }
 
 // retryAfter returns how long a waiter at the front may sleep if nobody wakes it.
-func (w *waiter) retryAfter(failed *failure, entry script.Entry) time.Duration {
+func (w *waiter) retryAfter(failed *failure, entry script.Waiter) time.Duration {
 	r := w.request
-	if !entry.Kept() && w.entry(1).Kept() {
+	if entry.Callers == 0 && w.entry(1).Callers > 0 {
 		return 0 // to join the queue
 	}
-	if r.quorum.nodes.Listen() && !failed.silent && entry.Kept() {
+	if r.quorum.nodes.Listen() && !failed.silent && entry.Callers > 0 {
 		w.pause = pace.Backoff{}
 		return min(failed.retry, r.heartbeat)
 	}
@@ -171,14 +190,15 @@ func (w *waiter) obstacle(otherwise *failure) *failure {
 }
 
 // announce makes contention visible: an event for each call that waits, and a
-// warning from the first in line once it has waited for longer than the TTL.
+// log line from the first in line once it has waited for longer than the TTL. That is
+// no warning, as a standby may rightly wait for days.
 func (w *waiter) announce(first bool) {
 	r := w.request
 	if !r.waited && r.report.wantsEvents() {
 		r.waited = true
-		r.report.emit(Event{Kind: EventWaiting, Name: w.names[0], Holder: w.obstacle(unanswered).holder()})
+		r.announced = r.report.emit(Event{Kind: EventWaiting, Context: r.caller, Name: w.names[0], Holder: w.obstacle(unanswered).holder()}, false)
 	}
 	if waited := time.Since(r.began); first && waited > r.terms.ttl && r.last.outcome == vote.Taken && r.lines.FirstWarning(&w.place) {
-		r.report.log(slog.LevelWarn, "redlock: long wait", "name", w.names[0], "holder", r.last.holder(), "waited", waited.Round(time.Millisecond))
+		r.report.log(slog.LevelInfo, "redlock: long wait", "name", w.names[0], "holder", r.last.holder(), "waited", waited.Round(time.Millisecond))
 	}
 }

@@ -350,7 +350,7 @@ func TestContentionIsVisible(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		b.must(l.Unlock())
 		b.must(call.granted().Unlock())
-		if log := c.log.String(); strings.Count(log, "long wait") != 1 || !strings.Contains(log, holder.cfg.Label) {
+		if log := c.logged(); strings.Count(log, "long wait") != 1 || !strings.Contains(log, holder.cfg.Label) {
 			b.Fatal(log)
 		}
 		waiting, acquired := c.seen(EventWaiting), c.seen(EventAcquired)
@@ -450,7 +450,7 @@ func TestLateReaderDropSparesAWriter(t *testing.T) {
 	everywhere(t, 1, func(b *bed) {
 		reader, writer := b.warm(), b.warm()
 		l := reader.take("x", Shared())
-		reader.onFirst("drop", testbed.Fate{Repeat: 50 * time.Millisecond})
+		reader.onFirst("release", testbed.Fate{Repeat: 50 * time.Millisecond})
 		b.must(l.Unlock())
 		writer.take("x")
 		time.Sleep(100 * time.Millisecond)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock/internal/pace"
+	"github.com/redlock/redlock/internal/script"
 )
 
 // Lines is all the lines of one client.
@@ -49,6 +50,7 @@ type Waiter struct {
 	blocked    bool // it was refused, or joined behind one that must go first
 	refused    bool
 	queues     bool // it has an entry on the nodes although it is not the first
+	messages   []script.Message
 }
 
 // New returns the lines of a new client.
@@ -104,17 +106,22 @@ func (ls *Lines) Join(w *Waiter, names []string, shared bool) {
 	if l.writer == nil && !w.shared {
 		l.writer = w
 	}
-	l.queueFirstWriter()
+	l.queueFront()
 }
 
-// queueFirstWriter has a writer behind readers take an entry of its own. It waits
-// for the first reader to be refused, so as not to overtake that.
-func (l *line) queueFirstWriter() {
-	// Rule writer-queues: later readers of other clients would get in together with those before it.
-	if w := l.writer; w != nil && w != l.first && l.first.refused && !w.queues {
-		w.queues = true
-		pace.Signal(w.wake)
+// queueFront has the second waiter, and a writer behind readers, take entries of their
+// own. They wait for the first to be refused, so as not to overtake that.
+func (l *line) queueFront() {
+	queue := func(w *Waiter) {
+		if w != nil && w != l.first && !w.queues && w.blocked && (l.first.refused || l.first.queues) {
+			w.queues = true
+			pace.Signal(w.wake)
+		}
 	}
+	// Rule second-queues: other clients would get in while it is on its way to the queue.
+	queue(l.first.next)
+	// Rule writer-queues: later readers of other clients would get in together with those before it.
+	queue(l.writer)
 }
 
 // Register lets the nodes wake the waiter by an id. Most calls never need that.
@@ -130,15 +137,17 @@ func (ls *Lines) Register(w *Waiter, id string) {
 func (ls *Lines) Turn(w *Waiter) (callers int, mayTry bool) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	select {
-	case <-w.wake: // the coming attempt answers it
-	default:
-	}
+	w.takeMessages(nil) // the coming attempt answers them
 	switch l := w.line; {
-	case w == l.first && l.writer != nil && l.writer != w && l.writer.queues:
-		return l.len - 1, true
 	case w == l.first:
-		return l.len, true
+		callers = l.len
+		if w.next != nil && w.next.queues {
+			callers--
+		}
+		if l.writer != nil && l.writer != w && l.writer != w.next && l.writer.queues {
+			callers--
+		}
+		return callers, true
 	case w.queues:
 		return 1, true
 	}
@@ -152,7 +161,7 @@ func (ls *Lines) Refused(w *Waiter, obstacle error) {
 	defer ls.mu.Unlock()
 	w.blocked, w.refused, w.line.obstacle = true, true, obstacle
 	w.expectWakeups()
-	w.line.queueFirstWriter()
+	w.line.queueFront()
 }
 
 // Contended reports whether any waiter was refused shortly before the given time.
@@ -202,10 +211,10 @@ func (ls *Lines) Leave(w *Waiter) {
 		delete(ls.byKey, l.key)
 		return
 	}
-	if w.prev == nil {
+	if w.prev == nil && (!l.first.queues || !l.first.refused) { // otherwise it is queued, and the nodes will wake it
 		pace.Signal(l.first.wake)
 	}
-	l.queueFirstWriter()
+	l.queueFront()
 }
 
 func (l *line) remove(w *Waiter) {
@@ -225,16 +234,40 @@ func (l *line) remove(w *Waiter) {
 	l.len--
 }
 
-// Wake tells a registered waiter to try again; with "", all of them.
-func (ls *Lines) Wake(id string) {
+// Deliver wakes the registered waiter that a message is for.
+func (ls *Lines) Deliver(m script.Message) {
+	const most = 64 // for a waiter that is busy
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if w := ls.byID[id]; w != nil {
+	if w := ls.byID[m.ID]; w != nil {
+		if len(w.messages) < most {
+			w.messages = append(w.messages, m)
+		}
 		pace.Signal(w.wake)
 	}
-	if id == "" {
-		for _, w := range ls.byID {
-			pace.Signal(w.wake)
-		}
+}
+
+// Messages appends those that have come for the waiter, and forgets them.
+func (ls *Lines) Messages(w *Waiter, into []script.Message) []script.Message {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	return w.takeMessages(into)
+}
+
+func (w *Waiter) takeMessages(into []script.Message) []script.Message {
+	select {
+	case <-w.wake:
+	default:
+	}
+	into, w.messages = append(into, w.messages...), w.messages[:0]
+	return into
+}
+
+// WakeAll tells every registered waiter to try again.
+func (ls *Lines) WakeAll() {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for _, w := range ls.byID {
+		pace.Signal(w.wake)
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"math"
 	"strings"
 	"testing"
+
+	"github.com/redlock/redlock/internal/script"
 )
 
 func join(ls *Lines, shared bool, names ...string) *Waiter {
@@ -49,9 +51,9 @@ func TestReadersGoTogetherUpToAWriter(t *testing.T) {
 	a := join(ls, true, "x")
 	ls.Refused(a, taken)
 	b, writer, late := join(ls, true, "x"), join(ls, false, "x"), join(ls, true, "x")
-	expect(t, mayTry(ls, a, b, writer, late), "3y 0n 1y 0n")
+	expect(t, mayTry(ls, a, b, writer, late), "2y 1y 1y 0n")
 	ls.Granted(a, math.MaxInt, func() error { return taken })
-	expect(t, mayTry(ls, b, late), "0y 0n")
+	expect(t, mayTry(ls, b, late), "1y 0n")
 }
 
 func TestOnlyRegisteredWaitersAreWoken(t *testing.T) {
@@ -59,10 +61,10 @@ func TestOnlyRegisteredWaitersAreWoken(t *testing.T) {
 	a, b := join(ls, false, "x"), join(ls, false, "y")
 	ls.Register(a, "a")
 	ls.Register(b, "b")
-	if ls.Wake("a"); len(a.Wakeups()) != 1 || len(b.Wakeups()) != 0 {
+	if ls.Deliver(script.Message{ID: "a"}); len(a.Wakeups()) != 1 || len(b.Wakeups()) != 0 {
 		t.Fatal("a wake-up went astray")
 	}
-	if ls.Wake(""); len(b.Wakeups()) != 1 {
+	if ls.WakeAll(); len(b.Wakeups()) != 1 {
 		t.Fatal("a wake-up for all missed one")
 	}
 }

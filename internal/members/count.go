@@ -1,6 +1,7 @@
 package members
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -26,24 +27,51 @@ type Count struct {
 	vote.Tally
 	Replies []Reply // all but the plain OKs
 
-	set     *Set
-	replied uint32 // a bit for each node
+	roster  *roster
+	record  *Record // that it counts by
+	replied uint32  // a bit for each node
+	voted   uint32  // and for each place
 }
 
-// A Reply is one node's part of a round.
+// A Reply is one node's part of a round. Its Err is nil only if it is a vote.
 type Reply struct {
 	script.Reply
 	Node int
 	Took time.Duration
 }
 
-func newCount(s *Set) Count {
-	return Count{set: s, Tally: vote.Tally{Need: vote.Majority(len(s.nodes)), Pending: len(s.nodes)}}
+func (r Reply) answered() bool { return r.Detail != nil && r.State.Report != nil }
+
+func newCount(r *roster, record *Record) Count {
+	c := Count{roster: r, record: record, Tally: vote.Tally{Need: vote.Majority(len(r.nodes)), Pending: len(r.nodes)}}
+	// Rule count-by-record: clients with different lists would both find a majority.
+	if record != nil {
+		c.Need = record.Need()
+	}
+	return c
+}
+
+// admit reports whether a vote of the incarnation counts, which it does once.
+func (c *Count) admit(voter string) bool {
+	place := c.record.placeOf(voter)
+	// Rule named-incarnation: one that was struck lacks what was granted since.
+	if place < 0 {
+		return false
+	}
+	// Rule once-a-place: one server at two addresses would vote twice.
+	if c.voted&(1<<place) != 0 {
+		return false
+	}
+	c.voted |= 1 << place
+	return true
 }
 
 func (c *Count) add(from int, reply script.Reply, sent time.Time) {
 	c.replied |= 1 << from
 	c.Pending--
+	if reply.Code != script.Failed && (reply.Code == script.Refused || !c.admit(reply.Voter)) {
+		reply.Code, reply.Err = script.Refused, c.roster.whyNot(from, c.record)
+	}
 	switch {
 	case reply.Code == script.OK:
 		c.Yes++
@@ -58,10 +86,21 @@ func (c *Count) add(from int, reply script.Reply, sent time.Time) {
 	default:
 		c.Absent++
 	}
-	if reply.Code != script.Skipped && reply != (script.Reply{Code: script.OK}) {
+	if reply.Detail != nil || (reply.Code != script.OK && reply.Code != script.Skipped) {
 		c.Replies = append(c.Replies, Reply{reply, from, time.Since(sent)})
 	}
 }
+
+// Places returns how many votes the set has.
+func (c Count) Places() int {
+	if c.record == nil {
+		return len(c.roster.nodes)
+	}
+	return len(c.record.Places)
+}
+
+// Outdated reports whether the client has a newer record by now.
+func (c Count) Outdated() bool { return c.roster.set.Record() != c.record }
 
 func (c Count) hasReplied(node int) bool { return c.replied&(1<<node) != 0 }
 
@@ -71,15 +110,14 @@ func (c Count) Complete() bool { return c.Pending == 0 }
 // Err explains, node by node, a round that did not find a majority. It matches
 // either [ErrNoQuorum] or [script.ErrConfig].
 func (c Count) Err() error {
-	reasons := make([]error, len(c.set.nodes))
+	reasons := make([]error, len(c.roster.nodes))
 	hint := ""
 	for _, r := range c.Replies {
 		reasons[r.Node] = r.Err
-		switch r.Code {
-		case script.Taken:
+		if r.Code == script.Taken {
 			reasons[r.Node] = errRival
-		case script.Out:
-			hint = fmt.Sprintf(" (a node that is new or may have lost data waits once for MaxTTL, %v, before it votes)", c.set.cfg.MaxTTL)
+		} else if q, ok := errors.AsType[*script.Quarantine](r.Err); ok && q.Why != script.Older {
+			hint = fmt.Sprintf(" (if most nodes are new or may have lost data, the set waits once for MaxTTL, %v)", c.roster.set.cfg.MaxTTL)
 		}
 	}
 	all := &multierror.Error{ErrorFormat: oneLine}
@@ -88,12 +126,16 @@ func (c Count) Err() error {
 			err = ErrPending
 		}
 		if err != nil {
-			all = multierror.Append(all, fmt.Errorf("%s: %w", c.set.nodes[i].Addr, err))
+			all = multierror.Append(all, fmt.Errorf("%s: %w", c.roster.nodes[i].Addr, err))
 		}
 	}
 	switch {
+	case c.record != nil && len(c.roster.nodes) < c.Need:
+		return &script.ConfigError{Reason: fmt.Sprintf("redlock: a lock needs %d of the set's nodes, and this client lists %d; the set has %s", c.Need, len(c.roster.nodes), c.record.members())}
 	case all.Len() == 0: // the replies came as the caller gave up
 		return ErrNoQuorum
+	case c.Misconfigured() && c.record != nil:
+		return fmt.Errorf("redlock: too many nodes are unusable: %w; the set has %s", all, c.record.members())
 	case c.Misconfigured():
 		return fmt.Errorf("redlock: too many nodes are unusable: %w", all)
 	}
@@ -107,4 +149,35 @@ func oneLine(errs []error) string {
 		texts[i] = err.Error()
 	}
 	return strings.Join(texts, "; ")
+}
+
+// A HandOff counts the votes that nodes publish in answer to one attempt.
+type HandOff struct {
+	count Count
+	token int64
+}
+
+// HandOff starts a count by the record of this round.
+func (c Count) HandOff() HandOff { return HandOff{count: newCount(c.roster, c.record)} }
+
+// Add counts a vote, and returns the token once a majority has accepted the same.
+func (h *HandOff) Add(m script.Message) (token int64, granted bool) {
+	h.token = cmp.Or(h.token, m.Token)
+	// Rule hand-off-one-token: no token would have a majority.
+	sameToken := m.Token == h.token
+	// Rule hand-off-by-record: a round of the old record could be completed after a copy.
+	known := m.Stamp == h.count.record.Stamp || m.Stamp.Before(h.count.record.Stamp)
+	if sameToken && known && h.count.admit(m.Voter) {
+		h.count.Yes++
+	}
+	return h.token, h.count.Yes >= h.count.Need
+}
+
+// Patience returns how long after one vote the others may take.
+func (h *HandOff) Patience() (longest time.Duration) {
+	now := time.Now()
+	for _, n := range h.count.roster.nodes {
+		longest = max(longest, n.Due(now).Sub(now))
+	}
+	return longest
 }

@@ -1,8 +1,14 @@
-// Package members treats the nodes as one: it sends an operation to all of them
-// as a [Round], estimates their time, and brings back a node that lost its data.
+// Package members treats the nodes as one. It knows the set's [Record], sends an
+// operation to all nodes as a [Round] and counts the votes by that record, estimates
+// the nodes' time, and repairs the set when a node has lost its data.
 package members
 
 import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redlock/redlock/internal/node"
@@ -16,82 +22,136 @@ const MaxNodes = 31
 // An Observer hears what the nodes say apart from their replies. It is called
 // on their goroutines, so it must not block.
 type Observer interface {
-	// NodeChanged says that a node votes again, if err is nil, or why it does not.
-	NodeChanged(addr string, wasVoting bool, err error)
-	node.Listener
+	// NodeChanged says that a node votes, if err is nil, or why it does not.
+	NodeChanged(addr string, before Health, err error)
+	// Subscribed says that messages may have been missed: to the client, or about a
+	// watched name. With majority, a majority has just begun to send the client's.
+	Subscribed(name string, majority bool)
+	Message(m script.Message)
 }
 
-// A Set is the nodes of one client.
+// A Set is one client's view of the set.
 type Set struct {
-	Clock *Clock
+	cfg      node.Config
+	observer Observer
+	roster   atomic.Pointer[roster]
+	record   atomic.Pointer[Record] // nil until one is adopted
+	repairer *repairer
+	cluster  []node.Source // to use instead, if the nodes turn out to be a cluster's
 
-	cfg       node.Config
-	nodes     []*node.Node
-	health    *health
-	admission *admission
+	mu      sync.Mutex // guards the rest, and replacing the roster
+	retired *roster
+	closed  bool
 }
 
-// New returns a set of n nodes, each made by connect. It does no I/O.
-func New(n int, cfg node.Config, observer Observer, connect func(index int, cfg *node.Config) *node.Node) *Set {
-	s := &Set{Clock: newClock(n), cfg: cfg}
-	s.admission = newAdmission(s)
-	s.health = &health{set: s, observer: observer, nodes: make([]nodeHealth, n)}
-	s.cfg.Watcher, s.cfg.Listener = s.health, observer
-	for i := range n {
-		s.nodes = append(s.nodes, connect(i, &s.cfg))
-	}
+// New returns the set at the sources. If these prove to be servers of a cluster, it
+// uses the cluster's sources instead, if there are any. It does no I/O.
+func New(sources, cluster []node.Source, cfg node.Config, observer Observer) *Set {
+	s := &Set{cfg: cfg, observer: observer, cluster: cluster}
+	s.repairer = newRepairer(s)
+	s.roster.Store(newRoster(s, sources))
 	return s
 }
 
-// Addrs returns what to call each node.
-func (s *Set) Addrs() []string {
-	addrs := make([]string, len(s.nodes))
-	for i, n := range s.nodes {
-		addrs[i] = n.Addr
+func (s *Set) nodes() []*node.Node { return s.roster.Load().nodes }
+
+// Clock returns the estimate of the nodes' time.
+func (s *Set) Clock() *Clock { return s.roster.Load().clock }
+
+// Record returns the latest record that the client has seen, or nil.
+func (s *Set) Record() *Record { return s.record.Load() }
+
+// Addrs returns what to call each listed node.
+func (s *Set) Addrs() (addrs []string) {
+	for _, n := range s.nodes() {
+		addrs = append(addrs, n.Addr)
 	}
 	return addrs
 }
 
-// NewLanes returns a lane to each node, for one caller's operations on one name.
-func (s *Set) NewLanes() []node.Lane { return make([]node.Lane, len(s.nodes)) }
+// IsCluster reports whether the nodes are the slots of a cluster.
+func (s *Set) IsCluster() bool { return s.nodes()[0].Tag != "" }
 
-// Listen subscribes to wake-ups, and reports whether a majority sends them.
-func (s *Set) Listen() bool {
-	listening := 0
-	for _, n := range s.nodes {
-		if n.Listen() {
-			listening++
+// Lanes keep one caller's operations on one name in order. The zero value is ready for use.
+type Lanes struct{ each []node.Lane }
+
+// Listen subscribes to the client's messages, and reports whether a majority sends them.
+func (s *Set) Listen() bool { return s.roster.Load().listeners() >= s.need() }
+
+// need returns a majority of the record, or before there is one, of the list.
+func (s *Set) need() int {
+	if record := s.Record(); record != nil {
+		return record.Need()
+	}
+	return vote.Majority(len(s.nodes()))
+}
+
+// Watch subscribes to the messages about a name, until stop is called.
+func (s *Set) Watch(name string) (stop func()) {
+	nodes := s.nodes()
+	for _, n := range nodes {
+		n.Watch(name, 1)
+	}
+	return func() {
+		for _, n := range nodes {
+			n.Watch(name, -1)
 		}
 	}
-	return listening >= vote.Majority(len(s.nodes))
 }
 
-// Survey asks every node for a report.
-func (s *Set) Survey(kind script.Kind, name string) *Round {
-	return s.Start(script.Op{Kind: kind, Target: script.NewTarget(s.cfg.Prefix, name)}, nil, time.Now(), nil)
-}
-
-// Ask sends op to one node, and returns where its reply will arrive.
-func (s *Set) Ask(i int, op script.Op) <-chan script.Reply {
+// ask sends op to one node, and waits for its reply.
+func (s *Set) ask(ctx context.Context, index int, op script.Op) script.Reply {
 	reply := make(replyChannel, 1)
-	s.nodes[i].Submit(&node.Call{Op: &op, To: reply}, time.Now())
-	return reply
+	s.nodes()[index].Submit(&node.Call{Op: &op, To: reply}, time.Now())
+	select {
+	case r := <-reply:
+		return r
+	case <-ctx.Done():
+		return script.Reply{Code: script.Failed, Err: ErrPending}
+	}
 }
 
 type replyChannel chan script.Reply
 
-func (c replyChannel) Receive(_ int, reply script.Reply) { c <- reply }
+func (c replyChannel) Receive(_ int, _ *script.Op, reply script.Reply) { c <- reply }
 
-// Close sends the releases that were asked for, and then stops the nodes.
+// useCluster replaces the nodes by those of their cluster, if every one that answers is a cluster's.
+func (s *Set) useCluster(ctx context.Context, r *Round, count Count) bool {
+	isCluster := func(r Reply) bool { return errors.Is(r.Err, script.ErrCluster) }
+	if s.cluster == nil || !slices.ContainsFunc(count.Replies, isCluster) {
+		return false
+	}
+	if count = r.WaitUntilOverdue(ctx, Count.Complete); slices.ContainsFunc(count.Replies, Reply.answered) {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.retired == nil && !s.closed {
+		s.retired = s.roster.Swap(newRoster(s, s.cluster))
+		for _, n := range s.retired.nodes {
+			n.Close()
+		}
+	}
+	return !s.closed
+}
+
+// Close sends the releases that were asked for, finishes a repair, and stops the nodes.
 func (s *Set) Close() {
+	s.mu.Lock()
+	s.closed = true
+	nodes := s.nodes()
+	s.mu.Unlock()
 	// A release may have to wait for its attempt to time out.
-	node.Drain(s.nodes, vote.Majority(len(s.nodes)), time.Now().Add(2*s.cfg.Timeout))
-	s.admission.finish()
-	for _, n := range s.nodes {
+	node.Drain(nodes, s.need(), time.Now().Add(2*s.cfg.Timeout))
+	s.repairer.finish()
+	for _, n := range nodes {
 		n.Close()
 	}
+	if s.retired != nil {
+		nodes = slices.Concat(nodes, s.retired.nodes)
+	}
 	deadline := time.Now().Add(s.cfg.Timeout)
-	for _, n := range s.nodes {
+	for _, n := range nodes {
 		n.Wait(deadline)
 	}
 }

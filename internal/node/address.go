@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -24,20 +25,29 @@ func SplitAddresses(list string) []string {
 	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 }
 
+// An Address is where a node is, and how to log in.
+type Address struct {
+	*redis.Options
+	Sentinel *Sentinels // if these are to be asked for the master
+}
+
+// String returns what to call the node in errors and reports.
+func (a Address) String() string { return name(a.Options, 0) }
+
 // ParseAddresses reads node addresses: host, host:port, the path of a socket,
-// or a redis, rediss, valkey, valkeys or unix URL. Blank entries are skipped.
+// or a redis, rediss, valkey, valkeys or unix URL, which may name Sentinels. Blank entries are skipped.
 // An error names the entry and never shows a password.
-func ParseAddresses(addrs []string) ([]*redis.Options, error) {
-	var all []*redis.Options
+func ParseAddresses(addrs []string) ([]Address, error) {
+	var all []Address
 	for i, addr := range addrs {
 		if addr = strings.TrimSpace(addr); addr == "" {
 			continue
 		}
-		opt, err := parseAddress(addr)
+		a, err := parseAddress(addr)
 		if err != nil {
 			return nil, fmt.Errorf("node %d%s: %w", i+1, excerpt(addrs, i), err)
 		}
-		all = append(all, opt)
+		all = append(all, a)
 	}
 	return all, nil
 }
@@ -63,7 +73,36 @@ func excerpt(addrs []string, i int) string {
 	return ""
 }
 
-func parseAddress(addr string) (*redis.Options, error) {
+func parseAddress(addr string) (a Address, err error) {
+	base, rest, _ := strings.Cut(addr, "?")
+	query, err := url.ParseQuery(rest)
+	if err != nil || !query.Has("master_name") {
+		a.Options, err = parseServer(addr)
+		return a, err
+	}
+	// As go-redis has it, what comes before the host is for the Sentinels, and the
+	// user name and password in the query are for the master.
+	take := func(key string) []string { defer query.Del(key); return append(query[key], "") }
+	master, user, password, others := take("master_name")[0], take("username")[0], take("password")[0], take("addr")
+	first, err := parseServer(base + "?" + query.Encode())
+	if err != nil || master == "" || first.Network == "unix" {
+		return a, cmp.Or(err, errors.New("want redis://host:26379?master_name=NAME"))
+	}
+	if host, port, _ := net.SplitHostPort(first.Addr); port == "6379" && !strings.Contains(base, ":6379") {
+		first.Addr = net.JoinHostPort(host, "26379")
+	}
+	a = Address{at(first, "sentinel:"+master), &Sentinels{Master: master, Servers: []*redis.Options{first}}}
+	a.Username, a.Password, a.TLSConfig, first.DB = user, password, first.TLSConfig, 0
+	for _, other := range others[:len(others)-1] {
+		if _, _, err := net.SplitHostPort(other); err != nil {
+			other = net.JoinHostPort(other, "26379")
+		}
+		a.Sentinel.Servers = append(a.Sentinel.Servers, at(first, other))
+	}
+	return a, nil
+}
+
+func parseServer(addr string) (*redis.Options, error) {
 	if ip, err := netip.ParseAddr(addr); err == nil {
 		return &redis.Options{Network: "tcp", Addr: netip.AddrPortFrom(ip, 6379).String()}, nil
 	}
@@ -105,6 +144,9 @@ func parseAddress(addr string) (*redis.Options, error) {
 	if err != nil {
 		return nil, errors.New("after the port may come only a database number, as in /2, and go-redis's options")
 	}
+	if opt.MinIdleConns != 0 {
+		return nil, errors.New("min_idle_conns does not apply, as the client keeps its own few connections; leave it out")
+	}
 	if u.Scheme != "unix" && u.Port() == "" {
 		opt.Addr = net.JoinHostPort(u.Hostname(), "6379")
 		if opt.TLSConfig != nil {
@@ -124,8 +166,7 @@ func checkHost(u *url.URL) error {
 	return nil
 }
 
-// Name returns what to call a node in errors and reports.
-func Name(opt *redis.Options, index int) string {
+func name(opt *redis.Options, index int) string {
 	name := opt.Addr
 	if name == "FailoverClient" { // what go-redis calls every Sentinel client
 		name = fmt.Sprintf("sentinel-%d", index+1)

@@ -32,7 +32,7 @@ func TestAddressesAsPeopleTypeThem(t *testing.T) {
 			continue
 		}
 		opt := options[0]
-		got := opt.Network + " " + Name(opt, 0)
+		got := opt.Network + " " + opt.String()
 		if opt.TLSConfig != nil {
 			got += " tls " + opt.TLSConfig.ServerName
 		}
@@ -84,8 +84,8 @@ func FuzzAddressesKeepPasswordsSecret(f *testing.F) {
 		for _, addrs := range [][]string{{list}, SplitAddresses(list)} {
 			options, err := ParseAddresses(addrs)
 			shown := fmt.Sprint(err)
-			for i, opt := range options {
-				shown += Name(opt, i)
+			for _, opt := range options {
+				shown += opt.String()
 			}
 			// Two whole URLs are two nodes, whatever was meant.
 			if strings.Contains(shown, secret) && (len(addrs) == 1 || !slices.ContainsFunc(addrs[1:], wholeURL.MatchString)) {

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"net"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/redlock/redlock/internal/script"
 )
 
@@ -19,18 +17,20 @@ var (
 // describe turns an error from go-redis into one for the user. It wraps
 // nothing: a node's timeout must not pass for the caller's deadline.
 func (n *Node) describe(err error) error {
-	var refusal *script.ConfigError
-	var server redis.Error
 	var network *net.OpError
 	switch {
-	case errors.As(err, &refusal):
-		return refusal
-	case errors.As(err, &server):
-		return script.Explain(server.Error())
+	case script.IsServerError(err):
+		err = script.Explain(err.Error())
 	case isTimeout(err):
 		return n.errTimeout
 	case errors.As(err, &network):
 		return errors.New(network.Err.Error())
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	// Rule trouble-passes: waiters would give up on a node that is only failing over.
+	if mistake, ok := errors.AsType[*script.ConfigError](err); ok && (mistake.Final || !n.hasVoted) {
+		return mistake
 	}
 	return errors.New(err.Error())
 }
@@ -42,7 +42,5 @@ func isTimeout(err error) bool {
 
 // isHangUp reports whether an open connection broke, so that another may work.
 func isHangUp(err error) bool {
-	var server redis.Error
-	var dial *dialError
-	return err != nil && !errors.As(err, &server) && !errors.As(err, &dial) && !isTimeout(err)
+	return err != nil && !script.IsServerError(err) && !isTimeout(err) && !errors.Is(err, script.ErrConfig)
 }

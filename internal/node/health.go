@@ -1,6 +1,7 @@
 package node
 
 import (
+	"runtime"
 	"slices"
 	"time"
 
@@ -19,9 +20,11 @@ type health struct {
 	fastest         time.Duration // the link's own share of that: the least of late
 	silentSince     time.Time     // since when an answer is outstanding, if one is
 	failure         error         // of the last batch
-	failures        int           // in a row
-	restUntil       time.Time     // calls before this fail at once
-	pendingReleases []*Call       // releases that failed, to be tried again
+	voter           string        // the nonce that it last voted under, if it did
+	hasVoted        bool
+	failures        int       // in a row
+	restUntil       time.Time // calls before this fail at once
+	pendingReleases []*Call   // releases that failed, to be tried again
 	watchdog        *time.Timer
 	armed           bool
 }
@@ -52,11 +55,11 @@ func (n *Node) rejects(op *script.Op, now time.Time) error {
 	switch {
 	case n.closed:
 		return errClosed
-	case op.Kind == script.Release: // its lane must learn of it, and usually spares it
+	case op.Ends(): // it is sent again if it fails, and its lane must learn of it
 		return nil
-	case op.Kind != script.Inspect && now.Before(n.restUntil):
+	case op.Kind < script.Inspect && now.Before(n.restUntil):
 		return n.failure
-	case n.backlog.len >= maxBacklog:
+	case !op.Urgent() && n.backlog.ordinary.len >= maxBacklog:
 		return errBacklog
 	}
 	return nil
@@ -96,28 +99,42 @@ func (n *Node) arm() {
 	n.armed = true
 }
 
-// watch fails what the node has not answered in time, and resends pendingReleases releases.
+// schedulerLag returns what to allow for goroutines that are slow to get their turn.
+// A busy process reads its answers late, which is no fault of the nodes.
+func schedulerLag() time.Duration {
+	began := time.Now()
+	runtime.Gosched()
+	return 4 * time.Since(began)
+}
+
+// watch fails what the node has not answered in time, and resends pending releases.
 func (n *Node) watch() {
+	// Rule allow-for-lag: a busy process would lose its locks, and blame the nodes.
+	lag := schedulerLag()
 	n.mu.Lock()
 	if n.closed {
 		n.mu.Unlock()
 		return
 	}
-	now, pendingReleases := time.Now(), n.pendingReleases
+	now, pending := time.Now(), n.pendingReleases
 	n.pendingReleases = nil
-	done := n.abandon(nil, now.Add(-n.cfg.Timeout), n.errTimeout)
-	if len(done) > 0 {
-		n.failure = n.errTimeout
+	stuck := len(n.batches)
+	done := n.abandon(nil, now.Add(-n.cfg.Timeout-lag), n.errTimeout)
+	if len(n.batches) < stuck {
+		// Rule drop-all-connections: each dead one would cost a renewal.
+		n.drop(n.session)
 	}
-	for _, call := range pendingReleases {
+	for _, call := range pending {
 		n.backlog.push(call)
 	}
 	oldest := now
 	if len(n.batches) > 0 {
 		oldest = n.batches[0].sent
 	}
-	for call := n.backlog.first; call != nil && n.failure != nil; call = call.next {
-		if call.To != nil && call.submitted.Before(oldest) {
+	for call := range n.backlog.all {
+		if !n.isStalled() {
+			break
+		} else if call.To != nil && call.submitted.Before(oldest) {
 			oldest = call.submitted
 		}
 	}
@@ -127,47 +144,53 @@ func (n *Node) watch() {
 	n.wakeSender()
 	n.mu.Unlock()
 	if len(done) > 0 {
-		n.cfg.Watcher.Failed(n.index, n.errTimeout)
+		n.watcher.Failed(n.index, n.errTimeout)
 	}
 	n.deliver(done)
 }
 
-// abandon fails the batches sent by the cutoff. Unless the node is answering
-// and merely has much to do, it fails the calls that were waiting by then too.
+// isStalled reports whether the backlog waits for more than a node that has much to
+// do. Calls do wait for the first connection, whose set-up has its own limits.
+func (n *Node) isStalled() bool {
+	return n.closed || n.failure != nil || (n.rtt > 0 && n.connecting > 0 && len(n.batches) == 0)
+}
+
+// abandon fails the batches sent by the cutoff, and if the node is stalled, the calls
+// that were waiting by then too.
 func (n *Node) abandon(done []delivery, cutoff time.Time, err error) []delivery {
 	for len(n.batches) > 0 && !n.batches[0].sent.After(cutoff) {
+		n.failure = err
 		for _, call := range n.batches[0].calls {
-			done = n.settle(append(done, failure(call, err)), call, script.Failed)
+			done = n.settle(done, failure(call, err))
 		}
 		n.batches = slices.Delete(n.batches, 0, 1)
 	}
-	if len(done) == 0 && n.failure == nil && !n.closed {
-		return done
-	}
-	for call := n.backlog.first; call != nil; {
-		if call.submitted.After(cutoff) && !n.closed {
-			call = call.next
-			continue
+	for again := n.isStalled(); again; { // failing one call may let the next of its lane in
+		again = false
+		for call := range n.backlog.all {
+			if call.submitted.After(cutoff) && !n.closed {
+				continue
+			}
+			again = true
+			n.backlog.remove(call)
+			n.retryLater(call)
+			done = append(done, failure(call, err))
+			if call.Lane != nil {
+				call.Lane.forget(call)
+				done = n.advance(done, call.Lane)
+			}
 		}
-		n.retryLater(call)
-		done = append(done, failure(call, err))
-		if call.Lane != nil {
-			call.Lane.forget(call)
-			done = n.advance(done, call.Lane)
-		}
-		failed := call
-		call = call.next
-		n.backlog.remove(failed)
 	}
 	return done
 }
 
-// retryLater keeps a failed release for the watchdog to resend until the key must have
-// expired. A short outage would otherwise block the name for a whole TTL.
+// retryLater keeps a failed release for the watchdog to resend until what it ends must
+// have expired. A short outage would otherwise block the name for a whole TTL.
 func (n *Node) retryLater(call *Call) {
-	if call.Op.Kind != script.Release || n.closed || len(n.pendingReleases) >= maxPendingReleases || time.Since(call.submitted) > max(n.cfg.MaxTTL, call.life) {
+	life := max(n.cfg.MaxTTL, time.Duration(call.Op.Millis)*time.Millisecond)
+	if !call.Op.Ends() || n.closed || len(n.pendingReleases) >= maxPendingReleases || time.Since(call.submitted) > life {
 		return
 	}
-	n.pendingReleases = append(n.pendingReleases, &Call{Op: new(*call.Op), submitted: call.submitted, life: call.life, noEntry: true})
+	n.pendingReleases = append(n.pendingReleases, &Call{Op: new(*call.Op), submitted: call.submitted, noEntry: true})
 	n.arm()
 }

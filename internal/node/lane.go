@@ -1,6 +1,8 @@
 package node
 
 import (
+	"cmp"
+	"errors"
 	"slices"
 	"time"
 
@@ -10,7 +12,7 @@ import (
 // A Receiver gets exactly one reply for each call. It must not block, and may
 // be called before Submit returns.
 type Receiver interface {
-	Receive(node int, reply script.Reply)
+	Receive(node int, op *script.Op, reply script.Reply)
 }
 
 // A Call is one operation on its way to one node.
@@ -21,9 +23,8 @@ type Call struct {
 
 	submitted  time.Time
 	queued     bool
-	life       time.Duration // for a Release: how long the key may last without it, if past MaxTTL
-	noEntry    bool          // a Release that has no place to keep or give up
-	prev, next *Call         // in the backlog
+	noEntry    bool  // a Release that has no place to keep or give up
+	prev, next *Call // in the backlog
 }
 
 // operation returns what to send for the call.
@@ -44,21 +45,21 @@ type Lane struct {
 	unsent   []*Call  // oldest first; those that may go are in the backlog too
 	room     [1]*Call // for unsent, which is seldom longer
 	inFlight int32
-	holds    int32  // Acquires and Renews since their Release that may have taken the key
-	longest  int64  // of their times, in ms
-	taker    string // the owner of the last of them
-	dropped  string // the owner of the last Release, which must never take the key again
-	hasEntry bool   // the node may be keeping a place
+	holds    int32        // Acquires and Renews since their Release that may have taken the key
+	stamp    script.Stamp // of its first call
+	taker    string       // the owner of the last of them
+	dropped  string       // the owner of the last Release, which must never take the key again
+	hasEntry bool         // the node may be keeping a place
 }
 
 // A delivery is a reply to hand over once the node's mutex is released.
 type delivery struct {
-	to    Receiver
+	call  *Call
 	reply script.Reply
 }
 
 func failure(call *Call, err error) delivery {
-	return delivery{call.To, script.Reply{Code: script.Failed, Err: err}}
+	return delivery{call, script.Reply{Code: script.Failed, Err: err}}
 }
 
 // enter adds a call to its lane. A caller that is leaving or trying again
@@ -72,9 +73,10 @@ func (t *traffic) enter(done []delivery, call *Call) []delivery {
 		return append(done, failure(call, errWithdrawn))
 	case op.Renews():
 		t.backlog.push(call)
+	case op.Kind == script.Reserve:
 	case op.Kind != script.Release || !op.Entry.Kept():
 		lane.unsent = slices.DeleteFunc(lane.unsent, func(earlier *Call) bool {
-			if earlier.Op.Kind == script.Release {
+			if earlier.Op.Ends() || earlier.Op.Kind == script.Reserve {
 				return false
 			}
 			t.backlog.remove(earlier)
@@ -83,8 +85,9 @@ func (t *traffic) enter(done []delivery, call *Call) []delivery {
 		})
 	}
 	if op.Kind == script.Release {
-		lane.dropped, call.life = op.Owner, time.Duration(lane.longest)*time.Millisecond
+		lane.dropped = op.Owner
 	}
+	lane.stamp = cmp.Or(lane.stamp, op.Stamp)
 	if lane.unsent == nil {
 		lane.unsent = lane.room[:0]
 	}
@@ -100,12 +103,19 @@ func (t *traffic) advance(done []delivery, lane *Lane) []delivery {
 			break
 		}
 		call := lane.unsent[0]
-		if op := call.Op; op.Kind != script.Release || lane.holds > 0 || (lane.hasEntry && !op.Entry.Kept()) {
+		needless := call.Op.Kind == script.Release && lane.holds == 0 && (!lane.hasEntry || call.Op.Entry.Kept())
+		// Rule release-after-change: the node may have been given a copy of the hold.
+		sameRecord := lane.stamp == call.Op.Stamp
+		switch {
+		case needless && t.failure != nil:
+			done = append(done, failure(call, t.failure))
+		case needless && sameRecord && t.voter != "":
+			done = append(done, delivery{call, script.Reply{Code: script.Skipped, Voter: t.voter}})
+		default:
 			t.backlog.push(call)
-			break
+			return done
 		}
 		lane.forget(call)
-		done = append(done, delivery{call.To, script.Reply{Code: script.Skipped}})
 	}
 	return done
 }
@@ -120,7 +130,7 @@ func (l *Lane) sent(call *Call) {
 	l.inFlight++
 	op := call.Op
 	if op.Takes() {
-		l.holds, l.taker, l.longest = l.holds+1, op.Owner, max(l.longest, op.Millis)
+		l.holds, l.taker = l.holds+1, op.Owner
 	}
 	if op.Kind == script.Release {
 		call.noEntry = !l.hasEntry && !op.Entry.Kept()
@@ -132,48 +142,14 @@ func (l *Lane) sent(call *Call) {
 	l.hasEntry = l.hasEntry || op.Entry.Kept()
 }
 
-func (l *Lane) answered(op *script.Op, code script.Code) {
+func (l *Lane) answered(op *script.Op, reply script.Reply) {
 	l.inFlight--
-	switch {
-	case op.Takes() && (code == script.Taken || code == script.Out):
+	switch code := reply.Code; {
+	// Rule hand-off-may-follow: the node may yet grant the name, and must get the release.
+	case op.Entry.TakesHandOff() && code == script.Taken:
+	case op.Takes() && (code == script.Taken || (code == script.Failed && errors.Is(reply.Err, script.ErrConfig))):
 		l.holds--
 	case op.Kind == script.Acquire && (code == script.OK || code == script.Behind):
 		l.hasEntry = l.hasEntry && op.Entry == script.Entry{}
 	}
-}
-
-// backlog is the calls that wait for a sender, oldest first. It links the calls
-// themselves, so that adding and withdrawing one allocate nothing.
-type backlog struct {
-	first, last *Call
-	len         int
-}
-
-func (b *backlog) push(call *Call) {
-	call.queued, call.prev = true, b.last
-	if b.last == nil {
-		b.first = call
-	} else {
-		b.last.next = call
-	}
-	b.last = call
-	b.len++
-}
-
-func (b *backlog) remove(call *Call) {
-	if !call.queued {
-		return
-	}
-	if call.prev == nil {
-		b.first = call.next
-	} else {
-		call.prev.next = call.next
-	}
-	if call.next == nil {
-		b.last = call.prev
-	} else {
-		call.next.prev = call.prev
-	}
-	call.queued, call.prev, call.next = false, nil, nil
-	b.len--
 }

@@ -1,15 +1,12 @@
-// Package node speaks to one Redis server. It batches operations into calls of
-// one script, keeps each lock's operations in order and delivers wake-ups.
+// Package node speaks to one Redis server. It batches operations into script
+// calls, keeps each lock's operations in order and delivers wake-ups.
 package node
 
 import (
 	"context"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/redlock/redlock/internal/script"
 )
@@ -17,77 +14,80 @@ import (
 // Config is what all the nodes of a client have in common.
 type Config struct {
 	script.Settings
-	Timeout  time.Duration // for the answer to one batch
-	IDs      *script.IDs
-	Watcher  Watcher
-	Listener Listener
+	MaxTTL  time.Duration
+	Timeout time.Duration // for the answer to one batch
+	IDs     *script.IDs
 }
 
-// A Watcher learns what a node says apart from its replies. No mutex of the
-// node is held during a call.
+// A Watcher learns what a node says apart from its replies. It is called on the
+// node's goroutines, with no mutex held, and must not block.
 type Watcher interface {
-	// Heard precedes the replies that came with the state. If it returns an
-	// error, they are replaced by that.
-	Heard(node int, state script.State) error
-	// Failed reports that a whole batch failed.
+	// Heard precedes the replies that came with the outcome.
+	Heard(node int, outcome *script.Outcome)
+	// Failed reports that the node could not be reached or used.
 	Failed(node int, err error)
+	// Subscribed reports that messages arrive from now on: to the client, or about a watched name.
+	Subscribed(node int, name string)
+	// Message passes on what the node has published.
+	Message(m script.Message)
 }
 
-// A Listener gets the messages that a node publishes to this client.
-type Listener interface {
-	// Wake says that a waiter may be next; with "", that any may be.
-	Wake(waiter string)
-	// Broken says that a hold was turned into a tombstone.
-	Broken(owner string)
-}
-
-// A Node is the connection to one server.
+// A Node is the connections to one server.
 type Node struct {
-	Addr string // free of credentials
+	Source
 
 	index      int
 	cfg        *Config
-	rdb        *redis.Client
-	owned      bool // rdb is ours to close
-	encoder    *script.Encoder
+	keys       script.Keys
+	watcher    Watcher
 	errTimeout error
 
 	ctx        context.Context // ends at Close
 	cancel     context.CancelFunc
-	goroutines sync.WaitGroup // the senders and the listener
-	work       chan struct{}  // rouses one idle sender
-	listen     sync.Once
-	listening  atomic.Bool
+	goroutines sync.WaitGroup // the senders, the subscriber, and any purge
+	subscriber subscriber
 
 	mu sync.Mutex // guards traffic, and every Lane and Call submitted here
 	traffic
 }
 
-// Borrow returns a node that uses the caller's client as it is.
-func Borrow(index int, rdb *redis.Client, cfg *Config) *Node {
-	n := newNode(index, Name(rdb.Options(), index), cfg)
-	n.rdb = rdb
-	return n
-}
-
-// Open returns a node with connections of its own. It takes over opt.
-func Open(index int, opt *redis.Options, cfg *Config) *Node {
-	n := newNode(index, Name(opt, index), cfg)
-	n.rdb, n.owned = Connect(n.ctx, opt, cfg.Timeout), true
-	return n
-}
-
-func newNode(index int, addr string, cfg *Config) *Node {
+// New returns a node. It does no I/O.
+func New(index int, source Source, cfg *Config, watcher Watcher) *Node {
 	n := &Node{
-		Addr:       addr,
-		index:      index,
-		cfg:        cfg,
-		encoder:    script.NewEncoder(cfg.Settings),
+		Source: source, index: index, cfg: cfg, keys: script.NewKeys(cfg.Prefix, source.Tag), watcher: watcher,
 		errTimeout: fmt.Errorf("no answer within %v", cfg.Timeout),
-		work:       make(chan struct{}, 1),
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
+	n.session, n.endSession = context.WithCancel(n.ctx)
+	n.subscriber.node = n
 	return n
+}
+
+// Reconnect drops the connections, because they seem to lead to the wrong server.
+// It does so once a second at most.
+func (n *Node) Reconnect() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if time.Since(n.dropped) > time.Second {
+		n.drop(n.session)
+	}
+}
+
+// drop ends a session, unless it is over already. The caller holds mu.
+func (n *Node) drop(session context.Context) {
+	if session != n.session || n.closed {
+		return
+	}
+	n.endSession()
+	n.session, n.endSession = context.WithCancel(n.ctx)
+	n.dropped = time.Now()
+	if n.reload != nil {
+		n.reload()
+	}
+	if rdb := n.borrowed; rdb != nil {
+		n.borrowed = nil
+		n.goroutines.Go(func() { purge(n.ctx, rdb, n.cfg.Timeout) })
+	}
 }
 
 // Drain waits until the nodes have answered what was submitted, or until the
@@ -129,25 +129,26 @@ func (n *Node) Close() {
 	if n.watchdog != nil {
 		n.watchdog.Stop()
 	}
+	if n.retirement != nil {
+		n.retirement.Stop()
+	}
+	n.endIdle(len(n.idle))
 	done := n.abandon(nil, time.Now(), errClosed)
 	n.mu.Unlock()
 	n.deliver(done)
 	n.cancel()
-	if n.owned {
-		_ = n.rdb.Close() // its connections are closed already
-	}
 }
 
 // Wait waits for the goroutines of a closed node. A borrowed client cannot be
 // interrupted, so a goroutine that is stuck in one past the deadline is left
-// to end at that client's read timeout.
+// to end at its read timeout.
 func (n *Node) Wait(deadline time.Time) {
 	done := make(chan struct{})
 	go func() {
 		n.goroutines.Wait()
 		close(done)
 	}()
-	if n.owned {
+	if n.borrow == nil {
 		<-done
 		return
 	}

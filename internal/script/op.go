@@ -1,9 +1,17 @@
 package script
 
 import (
+	"cmp"
 	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base32"
+	"encoding/binary"
+	"fmt"
 	"hash/crc32"
+	"io"
+	"net/url"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -18,37 +26,107 @@ const marks = 16384
 // A Kind is what an operation does.
 type Kind uint8
 
-// The kinds of operation.
+// The kinds of operation. lua/ has the script of each.
 const (
-	Acquire         Kind = iota // take the name for Owner and offer Token, or wait in Entry
-	Renew                       // like Acquire, but past the queue; it need not offer a token
-	Pin                         // like Renew, but a time past MaxTTL never takes a free key
-	Peek                        // would Acquire be refused? If so, wait in Entry
-	Break                       // turn Owner's hold into a tombstone that lasts for Millis or more
-	BreakEverywhere             // like Break, and also where Owner has no hold but could get one
-	Release                     // end Owner's hold after Millis, and keep or give up Entry
-	Read                        // report what admission needs
-	Inspect                     // also report the name's holders and waiters
-	Admit                       // end the quarantine whose nonce is Owner, if it has lasted Millis, with Token as the floor
-	Stall                       // record that the quarantine whose nonce is Owner found no majority to reseed from
+	Acquire Kind = iota // take the name for Owner and offer Token, or wait in Entry
+	Peek                // would Acquire be refused?
+	Renew               // extend Owner's hold, past the queue
+	Raise               // like Renew, and offer Token
+	Reserve             // keep Owner's name for Reservation, for Millis
+	Release             // end Owner's hold, keep or give up Entry, and offer Token for a hand-off
+	Finish              // void what Owner holds or has reserved below Token, for Millis
+	Inspect             // report on the name, and tell its watchers of changes for Millis
+	Read                // report on the node
+	Sweep               // clear a page of the ledger
+	Scan                // return a page of the ledger
+	Promise             // give the writer Owner the lock on the record, for Millis
+	Store               // store a record
+	Install             // merge copied holds
+	Drop                // remove copied holds
+	Claim               // promise a blank node to a new set
+	Erase               // make a node blank
+	Stall               // note that no voting majority was found
 )
 
 // An Op is one operation, the same for every node. It must not change once submitted.
 type Op struct {
-	Kind   Kind
-	Shared bool
-	Target Target
-	Owner  string
-	Millis int64
-	Token  Token
-	Entry  Entry
+	Kind        Kind
+	Shared      bool
+	Stamp       Stamp // of the record that its votes are counted by
+	Target      Target
+	Owner       string
+	Millis      int64
+	Token       int64
+	About       About
+	Entry       Entry
+	Reservation string // its id; an Acquire passes it, and an Inspect reports its marker
+	*Step
+}
+
+// A Step is the rest of an operation on the set's record or on a whole ledger.
+type Step struct {
+	Nonce  string // of the incarnation that it is meant for
+	Record string
+	Floor  int64
+	Holds  []Hold
+	Cursor string
+	Void   int64 // Reserve: for how many ms to void the reservation's earlier versions
 }
 
 // Takes reports whether the operation may leave a hold on the node.
 func (op *Op) Takes() bool { return op.Kind == Acquire || op.Renews() }
 
 // Renews reports whether the operation is for a hold that was granted.
-func (op *Op) Renews() bool { return op.Kind == Renew || op.Kind == Pin }
+func (op *Op) Renews() bool { return op.Kind == Renew || op.Kind == Raise }
+
+// Ends reports whether the operation frees a name, and so is worth sending again.
+func (op *Op) Ends() bool { return op.Kind == Release || op.Kind == Finish }
+
+// Urgent reports whether holders depend on the operation, so that it goes first.
+func (op *Op) Urgent() bool {
+	return op.Kind != Acquire && op.Kind != Peek && op.Kind != Inspect && op.Kind != Sweep
+}
+
+// A Stamp names one version of one set's record. The empty Stamp is none.
+type Stamp string
+
+// NewStamp returns the stamp of a writer's step.
+func NewStamp(set string, token int64, step int) Stamp {
+	return Stamp(fmt.Sprintf("%s.%016d.%03d", set, token, step))
+}
+
+// Set returns the id of the set.
+func (s Stamp) Set() string {
+	set, _, _ := strings.Cut(string(s), ".")
+	return set
+}
+
+// Token returns the token of the writer.
+func (s Stamp) Token() int64 {
+	_, rest, _ := strings.Cut(string(s), ".")
+	text, _, _ := strings.Cut(rest, ".")
+	token, _ := strconv.ParseInt(text, 10, 64)
+	return token
+}
+
+// Before reports whether other is a later version of the same set.
+func (s Stamp) Before(other Stamp) bool { return s < other && s.Set() == other.Set() }
+
+// About is a holder's label and value, as the nodes store them.
+type About string
+
+// NewAbout escapes a label and a value.
+func NewAbout(label, value string) About {
+	return About(url.QueryEscape(label) + "," + url.QueryEscape(value))
+}
+
+// Split returns the label and the value.
+func (a About) Split() (label, value string) {
+	label, value, _ = strings.Cut(string(a), ",")
+	label, _ = url.QueryUnescape(label)
+	value, _ = url.QueryUnescape(value)
+	return label, value
+}
 
 // Millis returns d in milliseconds, rounded up so that a key never expires early.
 func Millis(d time.Duration) int64 {
@@ -59,61 +137,66 @@ func Millis(d time.Duration) int64 {
 	return max(ms, 0)
 }
 
-// A Token is a fencing token, formatted once for all nodes. The zero Token is none.
-type Token struct{ text string }
-
-// NewToken returns the token with the given value, or none for 0.
-func NewToken(value int64) Token {
-	if value == 0 {
-		return Token{}
-	}
-	return Token{strconv.FormatInt(value, 10)}
-}
-
 // A Target is where a name lives on a node.
 type Target struct {
-	key  string
-	mark string // its field in the meta hash
+	key    string
+	prefix uint16 // its length
+	mark   uint16 // the field of the name's mark
 }
 
-// NewTarget locates a name. The empty name stands for the node itself.
+// NewTarget locates a name.
 func NewTarget(prefix, name string) Target {
-	if name == "" {
-		return Target{key: prefix + Reserved + "meta"}
-	}
-	return Target{key: prefix + name, mark: strconv.Itoa(int(crc32.ChecksumIEEE([]byte(name)) % marks))}
+	return Target{prefix + name, uint16(len(prefix)), uint16(crc32.ChecksumIEEE([]byte(name)) % marks)}
 }
 
-// An Entry is a waiter's turn in a queue. The zero Entry comes after everyone.
-type Entry struct{ text string }
+// Name returns the name without the prefix.
+func (t Target) Name() string { return t.key[t.prefix:] }
 
-const (
-	ticketLen = 16
-	placeLen  = 1 + ticketLen + idLen
-)
-
-// NewEntry returns the entry of a waiter with the given ticket. The nodes keep it
-// as a place for that many callers; with none, it only gives the waiter's turn.
-func NewEntry(shared bool, ticket int64, waiter string, callers int) Entry {
-	const pad = 1e16 // its leading 1 is overwritten by the mode
-	var buf [placeLen + 8]byte
-	text := strconv.AppendInt(buf[:0], pad+min(max(ticket, 0), pad-1), 10)
-	text[0] = 'w'
-	if shared {
-		text[0] = 'r'
-	}
-	text = append(text, waiter...)
-	if callers > 0 {
-		text = strconv.AppendInt(text, int64(callers), 10)
-	}
-	return Entry{string(text)}
+// A Waiter is what the nodes know of a caller in a queue.
+type Waiter struct {
+	ID      string
+	Ticket  int64 // its turn
+	Shared  bool
+	Callers int           // that it stands for. With none it has its turn, but no place is kept
+	Attempt int           // above 0, it takes a hand-off, which then answers this attempt
+	Group   string        // of a LockAny's names; empty for the queue of one name
+	Period  time.Duration // between looks through the group's names
 }
 
-// Leaving returns the entry with which a Release gives up the place.
-func (s Entry) Leaving() Entry { return Entry{s.text[:min(len(s.text), placeLen)]} }
+// An Entry is a Waiter, formatted once for all nodes. The zero Entry comes after everyone.
+type Entry struct {
+	text          string
+	kept, handOff bool
+}
+
+// Entry formats the waiter; lua/shared_queue.lua reads it. One without an id has no Entry.
+func (w Waiter) Entry() Entry {
+	if w.ID == "" {
+		return Entry{}
+	}
+	mode := 'w'
+	if w.Shared {
+		mode = 'r'
+	}
+	text := fmt.Sprintf("%c%016d%s %d %d %s %d", mode, min(max(w.Ticket, 0), MaxToken), w.ID, w.Callers, w.Attempt, cmp.Or(w.Group, "0"), Millis(w.Period))
+	return Entry{text, w.Callers > 0, w.Callers > 0 && w.Attempt > 0}
+}
 
 // Kept reports whether the nodes keep a place for the entry.
-func (s Entry) Kept() bool { return len(s.text) > placeLen }
+func (e Entry) Kept() bool { return e.kept }
+
+// TakesHandOff reports whether a node that refuses the attempt may still grant it later.
+func (e Entry) TakesHandOff() bool { return e.handOff }
+
+// Digest returns an id that stands for the texts, and does not reveal them.
+func Digest(texts ...string) string {
+	hash := sha256.New()
+	for _, text := range texts {
+		_, _ = hash.Write(binary.AppendUvarint(nil, uint64(len(text))))
+		_, _ = io.WriteString(hash, text)
+	}
+	return base32.StdEncoding.EncodeToString(hash.Sum(nil))[:idLen]
+}
 
 const (
 	clientLen = 16
@@ -139,5 +222,5 @@ func (g *IDs) Next() string {
 	return string(id)
 }
 
-// Channel returns where the nodes publish to this client.
-func (g *IDs) Channel(prefix string) string { return prefix + Reserved + "client:" + g.client }
+// Made reports whether the id is one of this client's.
+func (g *IDs) Made(id string) bool { return strings.HasPrefix(id, g.client) }

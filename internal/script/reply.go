@@ -2,14 +2,19 @@ package script
 
 import (
 	"errors"
-	"fmt"
+	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 )
 
-// MaxToken bounds tokens: past it, Lua and JSON numbers skip integers.
-const MaxToken = 1<<53 - 1
+const (
+	// MaxToken bounds tokens: past it, Lua and JSON numbers skip integers.
+	MaxToken = 1<<53 - 1
+	// AllTokens, in a Finish, voids every version of a reservation.
+	AllTokens = MaxToken + 1
+)
 
 // A Code is the gist of a reply.
 type Code uint8
@@ -17,74 +22,80 @@ type Code uint8
 // The codes of a Reply.
 const (
 	OK      Code = iota + 1
-	Behind       // the key is ours, but the token is not above Reply.Token
-	Taken        // by Reply.Holds, or an earlier waiter
-	Out          // the node is in quarantine
-	Broken       // the hold is a tombstone
+	Behind       // the name is ours, but the token is not above Detail.Token
+	Taken        // by Detail.Holds, or an earlier waiter
+	Broken       // the hold or reservation was ended by another
+	Absent       // the node lacks what the operation was for
+	More         // a Sweep should go on
+	Refused      // the node does not vote in this round; see Detail.State
 	Failed       // see Reply.Err
-	Absent       // the node lacks the hold that was to be buried or pinned
-	Skipped      // a Release was not sent, because the node has nothing to drop
+	Skipped      // a Release was not sent, because the node has nothing to release
 )
 
 // A Reply is one node's answer to one operation.
 type Reply struct {
-	Code Code
-	Err  error // for Out and Failed
+	Code  Code
+	Voter string // the nonce of the incarnation that gave it, if that votes
+	Err   error
 	*Detail
 }
 
-// Detail is the rest of a reply to Read or Inspect, or of one that is Behind or Taken.
+// Detail is the rest of a reply that is more than its code.
 type Detail struct {
-	Token int64         // Behind: the token to exceed. Read, Inspect: the highest the node knows
+	State State
+	Holds []Hold // Taken: at most one
+	Token int64  // Behind: the token to exceed. Scan: the highest that the node knows
+
 	Left  time.Duration // Taken: until the obstacle lapses
 	Ahead bool          // Taken: a conflicting waiter is ahead
-	Holds []Hold        // Taken: at most one
+	Hint  string        // Taken: another name of the waiter's group to try
+	Look  time.Duration // Taken: until the waiter should look through its group's names
 
-	State   State         // Read, Inspect
-	MaxTTL  time.Duration // Read, Inspect: the largest in use
-	Policy  string        // Inspect: the eviction policy, if memory is limited
-	HasInfo bool          // Inspect: the guard can read INFO
-	Data    bool          // Inspect: the key has no expiry, so is no lock
-	Waiters int           // Inspect
+	Queue  []Queued // Inspect
+	Data   bool     // Inspect: the key has no expiry, so is no lock
+	Cursor string   // Scan: empty after the last page
 }
 
-// A Hold is one owner's entry for a name on one node.
-type Hold struct {
-	Owner   string
-	Label   string
-	Since   time.Time     // by the node's clock
-	Left    time.Duration // Inspect: until it expires
-	Broken  bool
-	Shared  bool
-	Foreign bool // not written by this library; Owner is a hash of the value
-}
-
-// String names a hold for people: its label, and enough of its owner to tell
-// it from the other holds with that label.
-func (h Hold) String() string {
-	if h.Foreign {
-		return "another Redlock client"
-	}
-	serial, _ := strconv.ParseUint(h.Owner[clientLen:], 32, 64)
-	return fmt.Sprintf("%s#%s%d", h.Label, h.Owner[:4], serial)
-}
-
-// State is what a node says about itself with every batch that is not just releases.
+// State is what a node says about itself with every call.
 type State struct {
-	Voting bool
-	Server string // the same for two addresses of one server
-	Clock  time.Time
+	Voter string // its nonce, if it votes
+	Stamp Stamp
+	Clock time.Time // zero after plain releases
+	*Report
+}
 
-	// The rest describes a quarantine.
+// NeedsNoWait reports whether a node that is out cannot have forgotten a lock: it is
+// a miniredis, or was upgraded intact.
+func (s State) NeedsNoWait() bool {
+	return s.Report != nil && s.Waited >= time.Duration(s.Clock.Unix())*time.Second
+}
+
+// A Report is the rest of the state. It comes with a Read and with every refusal.
+type Report struct {
 	Nonce   string
-	Why     string
-	Waited  time.Duration
-	Stalled time.Duration // since the first failed reseed; negative if none
+	Server  string // the same for two addresses of one server; empty without INFO
+	Record  string
+	Place   string // the id of the last that it had
+	Top     int64
+	Promise int64         // the highest token of a writer
+	Busy    bool          // a writer has the lock on the record
+	Longest time.Duration // of the TTLs granted lately
+
+	Why     Cause         // it last went out
+	Waited  time.Duration // since then; negative while older clients use it
+	Stalled time.Duration // since no voting majority could first be found; negative if never
+	Claim   string        // the record of a founder
+	Claimed time.Duration // this long ago
+
+	// The rest comes only with a Read.
+	Policy  string // of eviction, if memory is limited
+	Refusal error  // of writes
+	HasInfo bool
 }
 
 var errMalformed = errors.New("malformed reply from the lock script")
 
-// fields reads an array from the script. A missing or mistyped element makes it bad.
+// fields reads an array from a script. A missing or mistyped element makes it bad.
 type fields struct {
 	rest []any
 	bad  bool
@@ -100,132 +111,190 @@ func next[T any](f *fields) (value T) {
 	return value
 }
 
-func (f *fields) decimal() int64 {
-	n, err := strconv.ParseInt(next[string](f), 10, 64)
-	f.bad = f.bad || err != nil || n < 0 || n > MaxToken
-	return n
-}
+func (f *fields) list() *fields { return &fields{rest: next[[]any](f), bad: f.bad} }
 
-func (f *fields) time() time.Time { return time.Unix(f.decimal(), f.decimal()*1000) }
-
-func (f *fields) millis() time.Duration {
-	const limit = int64(1<<63-1) / int64(time.Millisecond)
-	return time.Duration(min(max(next[int64](f), -limit), limit)) * time.Millisecond
-}
-
-func (f *fields) holds() []Hold {
-	list := fields{rest: next[[]any](f)}
-	holds := make([]Hold, len(list.rest))
-	for i := range holds {
-		holds[i] = parseHold(next[string](&list))
+// number reads a decimal. What is none, or is out of range, is 0.
+func number(text string) int64 {
+	if text == "" {
+		return 0
 	}
-	f.bad = f.bad || list.bad
-	return holds
+	if n, err := strconv.ParseInt(text, 10, 64); err == nil && n > 0 && n <= AllTokens {
+		return n
+	}
+	return 0
 }
 
-// parseHold reads a lock value; lua/batch.lua gives the format.
-func parseHold(value string) Hold {
-	if part := strings.SplitN(value, ":", 6); len(part) == 6 && part[0] == "redlock" && len(part[2]) == idLen {
-		seconds, micros, _ := strings.Cut(part[4], ".")
-		f := fields{rest: []any{seconds, micros}}
-		if since := f.time(); !f.bad {
-			return Hold{Owner: part[2], Label: part[5], Since: since, Broken: part[1] == "b", Shared: part[3] == ""}
+func millis(ms int64) time.Duration {
+	const limit = math.MaxInt64 / 4 / int64(time.Millisecond)
+	return time.Duration(min(max(ms, -limit), limit)) * time.Millisecond
+}
+
+func parseHeader(header string) (s State, ok bool) {
+	s.Voter, header, ok = strings.Cut(header, " ")
+	stamp, clock, timed := strings.Cut(header, " ")
+	if s.Stamp = Stamp(stamp); timed {
+		seconds, micros, _ := strings.Cut(clock, " ")
+		s.Clock = time.Unix(number(seconds), number(micros)*1000)
+	}
+	return s, ok
+}
+
+func parseReport(f *fields, now time.Time) *Report {
+	state := f.list()
+	text := func() string { return next[string](state) }
+	ago := func() time.Duration {
+		if at := text(); at != "" {
+			return millis(now.UnixMilli() - number(at))
+		}
+		return -1
+	}
+	r := &Report{
+		Nonce: text(), Why: Cause(text()), Waited: ago(), Stalled: ago(), Record: text(), Place: text(), Claim: text(), Claimed: ago(),
+		Server: text(), Top: number(text()), Promise: number(text()), Busy: number(text()) > now.UnixMilli(), Longest: millis(number(text())),
+	}
+	if ago() > r.Longest {
+		r.Longest = 0
+	}
+	if f.bad = f.bad || state.bad; len(f.rest) > 0 {
+		r.Policy = next[string](f)
+		if refusal := next[string](f); refusal != "" {
+			r.Refusal = Explain(refusal)
+		}
+		r.HasInfo = next[int64](f) == 1
+	}
+	return r
+}
+
+// fail gives each operation of a run the error.
+func (out *Outcome) fail(run []*Op, err error) {
+	for range run {
+		out.Replies = append(out.Replies, Reply{Code: Failed, Err: err})
+	}
+	if _, ok := errors.AsType[*WriteRefusal](err); ok {
+		out.Refusal = err
+	} else if !errors.Is(err, errKeyDenied) {
+		out.Fault = err
+	}
+}
+
+// decode adds the replies to one script call.
+func (out *Outcome) decode(keys Keys, raw any, run []*Op) {
+	header, plain := raw.(string)
+	var f fields
+	if !plain {
+		f.rest, _ = raw.([]any)
+		header = next[string](&f)
+	}
+	state, ok := parseHeader(header)
+	start, kind := len(out.Replies), run[0].Kind
+	for range run {
+		out.Replies = append(out.Replies, Reply{Code: OK, Voter: state.Voter})
+	}
+	replies := out.Replies[start:]
+	for len(f.rest) > 0 && !f.bad {
+		switch i, body := next[int64](&f), next[any](&f); {
+		case i == 0:
+			f.bad = f.bad || !decodeReport(body, &state, replies)
+		case i < 0 || i > int64(len(run)):
+			f.bad = true
+		default:
+			replies[i-1] = parseReply(keys, body, state)
 		}
 	}
-	return Hold{Owner: value, Foreign: true}
+	needsDetail := kind == Inspect || kind == Read || kind == Scan
+	if f.bad || !ok || (needsDetail && slices.ContainsFunc(replies, func(r Reply) bool { return r.Detail == nil && r.Code != Failed })) ||
+		(kind == Read && state.Report == nil) {
+		out.Replies = out.Replies[:start]
+		out.fail(run, errMalformed)
+		return
+	}
+	if kind == Read {
+		out.Refusal = state.Refusal
+	}
+	out.Wrote = out.Wrote || (kind == Read && state.Refusal == nil) || (kind == Acquire && replies[0].Code != Refused)
+	if !out.Heard || state.Report != nil || state.Voter != out.State.Voter || out.State.Clock.IsZero() {
+		out.State, out.Heard = state, true
+	}
 }
 
-// parseState reads the guard's report. The State has no Server if the batch ran
-// without the guard.
-func parseState(replies []any) (State, error) {
-	outer := fields{rest: replies}
-	f := fields{rest: next[[]any](&outer)}
-	if outer.bad {
-		return State{}, errMalformed
+func decodeReport(body any, state *State, replies []Reply) bool {
+	list, _ := body.([]any)
+	f := fields{rest: list}
+	code := OK
+	if next[string](&f) == "refused" {
+		code = Refused
 	}
-	if len(f.rest) == 0 {
-		return State{}, nil
+	state.Report = parseReport(&f, state.Clock)
+	detail := &Detail{State: *state}
+	for i := range replies {
+		replies[i] = Reply{Code: code, Voter: state.Voter, Detail: detail}
 	}
-	word := next[string](&f)
-	if refusal := guardRefusals[word]; refusal != nil {
-		return State{}, refusal
-	}
-	s := State{Voting: word == "voting", Clock: f.time(), Server: next[string](&f)}
-	if !s.Voting {
-		s.Nonce, s.Why, s.Waited, s.Stalled = next[string](&f), next[string](&f), f.millis(), f.millis()
-	}
-	if f.bad || s.Server == "" {
-		return State{}, errMalformed
-	}
-	return s, nil
+	return !f.bad
 }
-
-// Decode reads the script's answer to the operations, and appends a reply for each.
-func Decode(replies []Reply, raw []any, ops []*Op) (State, []Reply, error) {
-	state, err := parseState(raw)
-	if err != nil {
-		return State{}, nil, err
-	}
-	for _, op := range ops {
-		if op.Kind == Read || op.Kind == Inspect || (op.Kind != Release && state.Server == "") {
-			replies = append(replies, Reply{Code: Failed, Err: errMalformed}) // unless its reply is listed
-		} else {
-			replies = append(replies, Reply{Code: OK})
-		}
-	}
-	for f := (fields{rest: raw[1:]}); len(f.rest) > 0; {
-		i, reply := next[int64](&f)-1, next[any](&f)
-		if f.bad || i < 0 || i >= int64(len(ops)) {
-			return State{}, nil, errMalformed
-		}
-		replies[i] = parseReply(ops[i].Kind, reply, &state)
-	}
-	return state, replies, nil
-}
-
-var codes = map[string]Code{"ok": OK, "behind": Behind, "taken": Taken, "out": Out, "broken": Broken, "absent": Absent}
 
 // parseReply reads the reply to one operation.
-func parseReply(kind Kind, raw any, state *State) Reply {
+func parseReply(keys Keys, raw any, state State) Reply {
 	list, ok := raw.([]any)
 	if !ok {
 		list = []any{raw}
 	}
 	f := fields{rest: list}
-	word := next[string](&f)
-	r := Reply{Code: codes[word]}
-	switch {
-	case word == "failed":
-		r = Reply{Code: Failed, Err: Explain(next[string](&f))}
-	case word == "data":
-		r = Reply{Code: Failed, Err: ErrData}
-	case kind == Read || kind == Inspect:
-		r.Detail = parseReport(kind, &f, state)
-		f.bad = f.bad || (r.Code != OK && r.Code != Out)
-	case r.Code == Behind:
-		r.Detail = &Detail{Token: f.decimal()}
-	case r.Code == Taken:
-		r.Detail = &Detail{Left: f.millis(), Ahead: next[int64](&f) == 1, Holds: f.holds()}
+	r := Reply{Code: OK, Voter: state.Voter}
+	switch next[string](&f) {
+	case "broken":
+		r.Code = Broken
+	case "absent":
+		r.Code = Absent
+	case "more":
+		r.Code = More
+	case "data":
+		return Reply{Code: Failed, Err: ErrData}
+	case "behind":
+		r.Code, r.Detail = Behind, &Detail{Token: number(next[string](&f))}
+	case "taken":
+		r.Code, r.Detail = Taken, parseTaken(keys, &f, state.Clock)
+	case "found":
+		r.Detail = parseFound(&f, state)
+	case "page":
+		r.Detail = &Detail{State: state, Cursor: strings.TrimLeft(next[string](&f), "0"), Token: number(next[string](&f))}
+		page := f.list()
+		r.Holds = parsePage(keys, page, state.Clock)
+		f.bad = f.bad || page.bad
+	default:
+		f.bad = true
 	}
-	if f.bad || r.Code == 0 {
+	if f.bad {
 		return Reply{Code: Failed, Err: errMalformed}
-	}
-	if r.Code == Out {
-		r.Err = &Quarantine{Why: state.Why, Waited: state.Waited}
 	}
 	return r
 }
 
-func parseReport(kind Kind, f *fields, state *State) *Detail {
-	d := &Detail{State: *state, Token: f.decimal(), MaxTTL: f.millis()}
-	if kind == Inspect {
-		d.Policy, d.HasInfo = next[string](f), next[int64](f) == 1
-		d.Data, d.Waiters, d.Holds = next[int64](f) == -1, int(next[int64](f)), f.holds()
-		lefts := fields{rest: next[[]any](f)}
-		for i := range d.Holds {
-			d.Holds[i].Left = max(lefts.millis(), 0)
+func parseTaken(keys Keys, f *fields, now time.Time) *Detail {
+	d := &Detail{Left: millis(next[int64](f)), Look: math.MaxInt64}
+	if rival := next[string](f); rival != "" {
+		h, ok := parseHold(rival, now)
+		if !ok {
+			h = Hold{Kind: Foreign, Owner: rival}
 		}
-		f.bad = f.bad || lefts.bad
+		d.Holds = []Hold{h}
 	}
+	d.Ahead = len(f.rest) > 0 && next[int64](f) == 1
+	if len(f.rest) > 0 {
+		d.Hint, d.Look = strings.TrimPrefix(next[string](f), keys.prefix), millis(next[int64](f))
+	}
+	return d
+}
+
+func parseFound(f *fields, state State) *Detail {
+	d, entries, queue := &Detail{State: state}, f.list(), f.list()
+	for len(entries.rest) > 0 && !entries.bad {
+		d.Holds = appendLive(d.Holds, "", next[string](entries), state.Clock)
+	}
+	d.Queue = parseQueue(queue, state.Clock)
+	foreign, left := next[string](f), next[int64](f)
+	if d.Data = foreign != "" && left == -1; foreign != "" && !d.Data {
+		d.Holds = append(d.Holds, Hold{Kind: Foreign, Owner: foreign, Left: millis(left)})
+	}
+	f.bad = f.bad || entries.bad || queue.bad
 	return d
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -44,7 +45,7 @@ type incarnation struct {
 	*miniredis.Miniredis
 	id      string
 	hasInfo atomic.Bool
-	evicted atomic.Int64
+	refuses atomic.Bool // writes
 }
 
 type savedKey struct {
@@ -80,10 +81,12 @@ func (e *embedded) answer(run *incarnation, c *server.Peer, cmd string, args []s
 	case cmd == "TIME":
 		now := time.Now().Add(time.Duration(e.shift.Load()))
 		c.WriteStrings([]string{strconv.FormatInt(now.Unix(), 10), strconv.Itoa(now.Nanosecond() / 1000)})
+	case run.refuses.Load() && slices.Contains([]string{"SET", "DEL", "HSET", "HDEL", "ZADD"}, cmd):
+		c.WriteError("NOREPLICAS Not enough good replicas to write.")
 	case cmd != "INFO":
 		return false
 	case run.hasInfo.Load():
-		c.WriteBulk(fmt.Sprintf("# Stats\r\nevicted_keys:%d\r\n# Replication\r\nrole:master\r\nmaster_replid:%040s\r\n", run.evicted.Load(), run.id))
+		c.WriteBulk(fmt.Sprintf("run_id:%s\r\nrole:master\r\nmaster_replid:%040[1]s\r\n", run.id))
 	default:
 		c.WriteError(fmt.Sprintf("section (%s) is not supported", strings.Join(args, " ")))
 	}
@@ -152,6 +155,25 @@ func (e *embedded) Promote() error {
 	return nil
 }
 
+func (e *embedded) Split() (Node, error) {
+	run := e.current()
+	if run == nil {
+		return nil, nil
+	}
+	replica := &embedded{gate: closedChannel()}
+	replica.front = NewLink(replica)
+	replica.shift.Store(e.shift.Load())
+	replica.boot(dump(run.Miniredis), true)
+	return replica, nil
+}
+
+func (e *embedded) RefuseWrites(refuse bool) error {
+	if run := e.current(); run != nil {
+		run.refuses.Store(refuse)
+	}
+	return nil
+}
+
 func (e *embedded) Flush() error {
 	if run := e.current(); run != nil {
 		run.hasInfo.Store(true)
@@ -162,10 +184,8 @@ func (e *embedded) Flush() error {
 
 func (e *embedded) Evict() error {
 	if run := e.current(); run != nil {
-		run.hasInfo.Store(true)
 		for _, key := range run.Keys() {
 			if run.TTL(key) > 0 {
-				run.evicted.Add(1)
 				run.Del(key)
 			}
 		}

@@ -16,12 +16,13 @@ import (
 
 // A Link is the network between a client and a node.
 type Link struct {
-	node       Node
 	ctx        context.Context // ends at Close
 	cancel     context.CancelFunc
 	goroutines sync.WaitGroup
 
 	mu       sync.Mutex // guards the rest, and starting goroutines against Close
+	node     Node
+	era      int // connections of an earlier one lose everything
 	listener net.Listener
 	faults   Faults
 }
@@ -64,9 +65,27 @@ func (l *Link) Cut() { l.Set(Faults{CutRequests: true, CutReplies: true}) }
 // Heal ends the link's faults.
 func (l *Link) Heal() { l.Set(Faults{}) }
 
-func (l *Link) current() Faults {
+// MoveTo leads new connections to another server, as when a name is pointed elsewhere.
+func (l *Link) MoveTo(node Node) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.node = node
+}
+
+// BlackHole has the open connections lose everything from now on. New ones work.
+func (l *Link) BlackHole() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.era++
+}
+
+func (r *relay) current() Faults {
+	l := r.Link
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if r.born < l.era {
+		return Faults{CutRequests: true, CutReplies: true}
+	}
 	return l.faults
 }
 
@@ -114,17 +133,22 @@ type packet struct {
 // A relay is one connection through a link.
 type relay struct {
 	*Link
+	node           Node
+	born           int // its era
 	client, server net.Conn
 	loseReply      atomic.Bool
 }
 
 func (l *Link) relay(client net.Conn) error {
-	server, err := l.node.dial()
+	l.mu.Lock()
+	node, era := l.node, l.era
+	l.mu.Unlock()
+	server, err := node.dial()
 	if err != nil {
 		_ = client.Close()
 		return err
 	}
-	r := &relay{Link: l, client: client, server: server}
+	r := &relay{Link: l, node: node, born: era, client: client, server: server}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err := l.ctx.Err(); err != nil {
@@ -187,11 +211,11 @@ func (r *relay) writeRequests(in <-chan packet) {
 }
 
 // repeat runs a command again on a connection of its own.
-func (l *Link) repeat(p packet) {
-	if !l.awaitNode(p.due.Add(p.fate.Repeat)) {
+func (r *relay) repeat(p packet) {
+	if !r.awaitNode(p.due.Add(p.fate.Repeat)) {
 		return
 	}
-	if conn, err := l.node.dial(); err == nil {
+	if conn, err := r.node.dial(); err == nil {
 		_ = conn.SetDeadline(time.Now().Add(time.Second))
 		_, _ = conn.Write(p.data)
 		_, _ = conn.Read(make([]byte, 1))
@@ -235,14 +259,14 @@ func (l *Link) await(due time.Time) bool {
 }
 
 // awaitNode also waits for a frozen node.
-func (l *Link) awaitNode(due time.Time) bool {
-	if !l.await(due) {
+func (r *relay) awaitNode(due time.Time) bool {
+	if !r.await(due) {
 		return false
 	}
 	select {
-	case <-l.node.thawed():
+	case <-r.node.thawed():
 		return true
-	case <-l.ctx.Done():
+	case <-r.ctx.Done():
 		return false
 	}
 }

@@ -295,12 +295,7 @@ func (s *child) Promote() error {
 	}
 	replica, err := s.launch(port, snapshotFile, "--replicaof", "127.0.0.1", strconv.Itoa(master.Number))
 	if err == nil {
-		err = poll(replica, func() error {
-			if info, err := command(port, "INFO replication"); err != nil || !strings.Contains(info, "master_link_status:up") {
-				return errors.New("the replica did not catch up")
-			}
-			return nil
-		})
+		err = awaitInfo(replica, port, "INFO replication", "master_link_status:up")
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -310,6 +305,41 @@ func (s *child) Promote() error {
 		_, err = command(port, "REPLICAOF NO ONE")
 	}
 	return err
+}
+
+func awaitInfo(p *process, port *Port, line, want string) error {
+	return poll(p, func() error {
+		if info, err := command(port, line); err != nil || !strings.Contains(info, want) {
+			return fmt.Errorf("%s never showed %s", line, want)
+		}
+		return nil
+	})
+}
+
+func (s *child) Split() (Node, error) {
+	s.Thaw()
+	s.mu.Lock()
+	master, alive := s.port, s.run != nil
+	s.mu.Unlock()
+	if !alive {
+		return nil, nil
+	}
+	replica := &child{binary: s.binary, args: s.args}
+	err := replica.init(false)
+	if err == nil {
+		err = replica.commands(fmt.Sprint("REPLICAOF 127.0.0.1 ", master.Number))
+	}
+	if err == nil {
+		err = errors.Join(awaitInfo(replica.run, replica.port, "INFO replication", "master_link_status:up"), replica.commands("REPLICAOF NO ONE"))
+	}
+	return replica, err
+}
+
+func (s *child) RefuseWrites(refuse bool) error {
+	if refuse {
+		return ignoreLoading(s.commands("CONFIG SET min-replicas-to-write 1"))
+	}
+	return ignoreLoading(s.commands("CONFIG SET min-replicas-to-write 0"))
 }
 
 func (s *child) Freeze() { s.signal(sigStop) }

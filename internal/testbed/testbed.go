@@ -32,6 +32,11 @@ type Node interface {
 	Evict() error
 	// Promote crashes the server and puts a replica in its place. Links follow.
 	Promote() error
+	// Split promotes a replica and returns it, while this server goes on taking writes.
+	// It returns nil if this one is dead.
+	Split() (Node, error)
+	// RefuseWrites has the server refuse every write, until it is told otherwise or restarts.
+	RefuseWrites(refuse bool) error
 	// Freeze stops the server, which keeps accepting connections, until Thaw.
 	Freeze()
 	Thaw()

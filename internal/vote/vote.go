@@ -86,8 +86,8 @@ func Renewed(t Tally) Decision { return t.majorityOf(t.Yes) }
 // had it counts.
 func Released(t Tally) Decision { return t.majorityOf(t.Voters()) }
 
-// Broken decides whether a majority will refuse the hold's renewal.
-func Broken(t Tally) Decision { return t.majorityOf(t.Yes + t.Broken) }
+// Finished decides whether a majority has the marker that breaks a hold or ends a reservation.
+func Finished(t Tally) Decision { return t.majorityOf(t.Yes) }
 
 // Answered decides whether a majority has voted on a question that changes nothing.
 func Answered(t Tally) Decision { return t.majorityOf(t.Voters()) }

@@ -81,7 +81,7 @@ func TestDecisionsAgreeWithNaiveVersions(t *testing.T) {
 	for name, question := range map[string]struct {
 		decide func(Tally) Decision
 		counts string
-	}{"renewed": {Renewed, "y"}, "released": {Released, "ybnk"}, "broken": {Broken, "yk"}, "answered": {Answered, "ybnk"}} {
+	}{"renewed": {Renewed, "y"}, "released": {Released, "ybnk"}, "finished": {Finished, "y"}, "answered": {Answered, "ybnk"}} {
 		eachRound(func(r round, need int) {
 			want := settled(r, replies, func(r round) Decision {
 				return map[bool]Decision{true: Yes, false: No}[r.count(question.counts) >= need]

@@ -2,7 +2,6 @@ package redlock
 
 import (
 	"context"
-	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -10,7 +9,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlock/redlock/internal/members"
-	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/testbed"
 )
 
@@ -51,24 +49,6 @@ func TestDataLossAdmitsNoSecondHolder(t *testing.T) {
 	}
 }
 
-func TestEvictionPutsANodeOut(t *testing.T) {
-	t.Parallel()
-	b := realBed(t, 3, "--maxmemory", "4mb", "--maxmemory-policy", "volatile-lru")
-	c := b.warm(func(cfg *Config) { cfg.MaxTTL = time.Minute })
-	c.take("x")
-	b.eventually("every copy", func() bool { return b.copies("x") == 3 })
-	rdb := b.raw(0)
-	for i := 0; rdb.Exists(b.ctx, "x").Val() == 1 && i < 1000; i++ {
-		rdb.Set(b.ctx, fmt.Sprint("filler", i), strings.Repeat("x", 50_000), 0) // fails once full
-	}
-	b.must(rdb.ConfigSet(b.ctx, "maxmemory", "64mb").Err())
-	status := c.status("").Nodes[0]
-	b.says(status.Err, "evicted keys")
-	if status.Voting || status.Quarantine <= 0 || !strings.Contains(fmt.Sprint(status.Warnings), "set it to noeviction") {
-		b.Fatalf("%+v", status)
-	}
-}
-
 func TestRollingRestartKeepsTheLock(t *testing.T) {
 	t.Parallel()
 	everywhere(t, 5, func(b *bed) {
@@ -90,27 +70,9 @@ func TestRollingRestartKeepsTheLock(t *testing.T) {
 	})
 }
 
-func TestPromotedReplicaStaysOut(t *testing.T) {
-	t.Parallel()
-	everywhere(t, 3, func(b *bed) {
-		c := b.warm()
-		before := c.token("x")
-		b.must(b.nodes[0].Promote())
-		promoted := time.Now()
-		b.says(c.status("").Nodes[0].Err, "failed over")
-		if c.awaitAllVoting(); time.Since(promoted) < testTTL {
-			b.Fatalf("voting after %v", time.Since(promoted))
-		}
-		b.nodes[1].Kill()
-		if after := c.token("x"); after <= before {
-			b.Fatalf("token %d after %d", after, before)
-		}
-	})
-}
-
 func TestOneServerCountsOnce(t *testing.T) {
 	t.Parallel()
-	b := realBed(t, 1)
+	b := freshBed(t, 1)
 	addr := b.nodes[0].Addr()
 	alias := testbed.NewLink(b.nodes[0])
 	defer alias.Close()
@@ -143,7 +105,7 @@ func TestFirstUseWaitsOnceAndSaysSo(t *testing.T) {
 	b.says(err, "waits once for MaxTTL")
 	_, err = b.direct(b.nodes.Addrs(), Config{})
 	b.must(err)
-	if time.Since(began) < testTTL || !strings.Contains(c.log.String(), "waits once") {
+	if time.Since(began) < testTTL || !strings.Contains(c.logged(), "waits once") {
 		b.Fatalf("ready after %v, log %s", time.Since(began), &c.log)
 	}
 }
@@ -158,22 +120,6 @@ func TestTryLockAdmitsNodesWhoseQuarantineIsOver(t *testing.T) {
 		time.Sleep(members.Quarantine(testTTL) + time.Millisecond)
 		_, err := b.client().TryLock(b.ctx, "x")
 		b.must(err)
-	})
-}
-
-func TestCloseFinishesAnAdmission(t *testing.T) {
-	t.Parallel()
-	everywhere(t, 3, func(b *bed) {
-		b.must(b.nodes[0].Restart())
-		b.client().status("")
-		time.Sleep(members.Quarantine(testTTL) + time.Millisecond)
-		c := b.client()
-		c.set(testbed.Faults{Delay: 20 * time.Millisecond})
-		c.status("")
-		b.must(c.Close())
-		if out := b.raw(0).HGet(b.ctx, metaKey, "out").Val(); out != "" {
-			b.Fatalf("still out, since %s", out)
-		}
 	})
 }
 
@@ -229,109 +175,11 @@ func TestSilenceIsNoReasonToTrustTheClocks(t *testing.T) {
 	})
 }
 
-func TestFallbackAdmitsAllTheNodesThatWentOutTogether(t *testing.T) {
-	t.Parallel()
-	simulated(t, 5, func(b *bed) {
-		c := b.warm()
-		b.nodes[4].Kill()
-		for _, n := range b.nodes[:4] {
-			b.must(n.Restart())
-			c.status("")
-			time.Sleep(100 * time.Millisecond)
-		}
-		began := time.Now()
-		c.take("x")
-		b.took("Lock", began, members.Quarantine(testTTL)+300*time.Millisecond, 0)
-	})
-}
-
-func TestQuarantineLastsForTheLargestMaxTTL(t *testing.T) {
-	t.Parallel()
-	everywhere(t, 3, func(b *bed) {
-		const long = 3 * testTTL
-		c := b.warm()
-		b.must(b.warm(func(cfg *Config) { cfg.MaxTTL = long }).Close())
-		outFor := func() time.Duration {
-			b.must(b.nodes[0].Restart())
-			began := time.Now()
-			c.awaitAllVoting()
-			return time.Since(began)
-		}
-		if d := outFor(); d < long {
-			b.Fatalf("out for %v while locks last %v", d, long)
-		}
-		time.Sleep(long + long/4) // with the quarantine, over twice its length
-		if d := outFor(); d > 2*testTTL {
-			b.Fatalf("out for %v after the long MaxTTL lapsed", d)
-		}
-	})
-}
-
-func TestStaleAdmissionIsIgnored(t *testing.T) {
-	t.Parallel()
-	everywhere(t, 3, func(b *bed) {
-		slow := b.warm()
-		b.must(b.nodes[0].Restart())
-		slow.onFirst("admit", testbed.Fate{Repeat: 3 * testTTL})
-		slow.awaitAllVoting()
-		b.must(slow.Close())
-
-		// Its ADMIT will run again during the next quarantine, with an old floor.
-		c := b.warm()
-		c.cut(2)
-		before := c.leap("x", 0, 1)
-		b.must(b.nodes[0].Flush())
-		c.status("")
-		b.must(c.Close())
-		time.Sleep(3 * testTTL)
-
-		c = b.client()
-		c.cut(1)
-		if l, err := c.TryLock(b.ctx, "x"); err == nil {
-			b.Fatalf("token %d after %d", l.Token(), before)
-		}
-	})
-}
-
-func TestReseedUsesOnlyASurveyTakenAfterTheQuarantine(t *testing.T) {
-	t.Parallel()
-	simulated(t, 3, func(b *bed) {
-		slow, other := b.warm(func(cfg *Config) { cfg.NodeTimeout = time.Minute }), b.warm()
-		askNode0 := func() {
-			slow.quorum.nodes.Ask(0, script.Op{Kind: script.Read, Target: script.NewTarget("", "")})
-		}
-		b.must(b.nodes[0].Flush())
-		askNode0()
-		time.Sleep(members.Quarantine(testTTL))
-
-		// Its survey reads nodes 1 and 2, and it hears of that much later.
-		slow.set(testbed.Faults{Delay: 6 * testTTL}, 1, 2)
-		askNode0()
-		time.Sleep(3*testTTL + time.Millisecond)
-
-		// Meanwhile node 0 accepts a token, forgets it, and sits out another quarantine.
-		other.awaitAllVoting()
-		other.cut(2)
-		before := other.leap("x", 0, 1)
-		b.must(withCause(other.Close(), b.nodes[0].Flush()))
-		askNode0()
-		time.Sleep(members.Quarantine(testTTL))
-		askNode0()
-		time.Sleep(2 * testTTL)
-
-		last := b.client()
-		last.cut(1)
-		if l, err := last.TryLock(b.ctx, "x"); err == nil {
-			b.Fatalf("token %d after %d", l.Token(), before)
-		}
-	})
-}
-
 func TestNewerFormatIsRefused(t *testing.T) {
 	t.Parallel()
 	everywhere(t, 1, func(b *bed) {
 		c := b.warm()
-		b.must(b.raw(0).HSet(b.ctx, metaKey, "format", "2").Err())
+		b.must(b.raw(0).HSet(b.ctx, metaKey, "format", "3").Err())
 		err := c.Do(b.ctx, "x", func(context.Context, int64) error { return nil })
 		b.is(err, ErrConfig)
 		b.says(err, "upgrade this client")

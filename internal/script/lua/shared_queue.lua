@@ -1,0 +1,185 @@
+-- Queues. They live outside meta: to lose one costs only time and order.
+--
+-- A name has a queue of its own, the group '0'. The names of a LockAny share
+-- another. A record links to the queues that may have waiters for it.
+--
+--   queue:<key>, group:<id>   sorted set, all with score 0, of
+--       <w|r><ticket, 16 digits><waiter> <callers> <lapses> <heard> <attempt> <owner> <ttl> <mark> <stamp> <about>
+--   free:<id>     the group's lock keys that seem free, by the token of their release
+--   looked:<id>   exists while the group's names need no look
+--
+-- The first word is the waiter's place: a writer or a reader, and its turn. With an
+-- attempt above 0, the rest is what a hand-off needs.
+
+local function queueKey(record, group)
+  return ownKey(group == '0' and 'queue:' .. record.key or 'group:' .. group)
+end
+
+local function lapse()
+  return string.match(ARGV[2], 'lapse=(%d+)') + 0
+end
+
+-- waiterOf reads an operation's "<place> <callers> <attempt> <group> <ms between looks>".
+-- With no callers it gives the turn, but is not kept. None comes after everyone.
+local function waiterOf(text)
+  local place, callers, attempt, group, period = string.match(text, '^(%w+) (%d+) (%d+) (%w+) (%d+)')
+  return place and {place = place, callers = callers, attempt = attempt, group = group, period = period, kept = callers ~= '0'}
+end
+
+local function turnOf(member)
+  return string.match(member, '^.(%w+)')
+end
+
+local function idOf(member)
+  return string.match(member, '^.' .. string.rep('%d', 16) .. '(%w+)')
+end
+
+local function outlast(key, ms)
+  if redis.call('PTTL', key) < ms then
+    redis.call('PEXPIRE', key, digits(2 * ms))
+  end
+end
+
+local function removePlace(key, place)
+  return redis.call('ZREMRANGEBYLEX', key, '[' .. place .. ' ', '(' .. place .. '!') > 0
+end
+
+-- first returns the earliest live member of a mode, and the ms it has left.
+local function first(node, key, mode)
+  while true do
+    local member = redis.call('ZRANGEBYLEX', key, '[' .. mode, '(' .. mode .. ':', 'LIMIT', '0', '1')[1]
+    local left = member and string.match(member, '^%w+ %d+ (%d+)') - node.now
+    -- Rule places-lapse: a dead waiter would block the queue.
+    if not member or left > 0 then
+      return member, left
+    end
+    redis.call('ZREM', key, member)
+  end
+end
+
+local function leave(record, waiter)
+  return waiter and removePlace(queueKey(record, waiter.group), waiter.place)
+end
+
+-- join takes or refreshes the waiter's place.
+local function join(node, record, waiter, claim)
+  local key, lapses = queueKey(record, waiter.group), node.now + lapse()
+  local handOff = claim and table.concat({waiter.attempt, claim.owner, claim.ttl, claim.mark, ARGV[1], claim.about}, ' ') or '0 '
+  removePlace(key, waiter.place)
+  redis.call('ZADD', key, '0', table.concat({waiter.place, waiter.callers, digits(lapses), digits(node.now), handOff}, ' '))
+  outlast(key, lapse())
+  if waiter.group == '0' then
+    keep(node, record, 'q', '0', lapses)
+  end
+end
+
+-- rank returns how many conflicting waiters are before this one, and when the first lapses.
+local function rank(node, key, waiter, shared)
+  local count, soonest = 0, nil
+  -- Rule writer-holds-back-readers: a stream of readers would starve it.
+  local modes = shared and {'w'} or {'w', 'r'}
+  for _, mode in ipairs(modes) do
+    local member, left = first(node, key, mode)
+    local before = member and redis.call('ZLEXCOUNT', key, '[' .. mode, '(' .. mode .. (waiter and turnOf(waiter.place) or ':')) or 0
+    if before > 0 then
+      count = count + before
+      soonest = soonest or left
+    end
+  end
+  return count, soonest
+end
+
+local function links(record)
+  local groups = {}
+  for _, entry in ipairs(record.entries) do
+    if entry.kind == 'q' then
+      table.insert(groups, entry.id)
+    end
+  end
+  return groups
+end
+
+-- ahead returns when to ask again, if earlier waiters come first. As many of a
+-- group may go at once as it has free names.
+local function ahead(node, record, waiter, shared)
+  local groups, own = links(record), waiter and waiter.group
+  if own and own ~= '0' and not find(record, 'q', own) then
+    table.insert(groups, own)
+  end
+  for _, group in ipairs(groups) do
+    local count, left = rank(node, queueKey(record, group), waiter, shared)
+    if count > 0 and (group == '0' or count >= redis.call('ZCARD', ownKey('free:' .. group))) then
+      return (group == '0' or group == own) and left or 25 -- another group may take another name, and say nothing
+    end
+  end
+end
+
+local function nth(key, index)
+  return redis.call('ZRANGE', key, digits(index), digits(index))[1]
+end
+
+-- advice returns a name for a group's waiter to try, and the ms until it should look through all.
+local function advice(node, record, waiter)
+  local count = rank(node, queueKey(record, waiter.group), waiter, false)
+  local look = count > 0 and lapse() or math.max(redis.call('PTTL', ownKey('looked:' .. waiter.group)), 0)
+  return nth(ownKey('free:' .. waiter.group), count) or '', look
+end
+
+-- markTaken takes the name off the free lists.
+local function markTaken(record)
+  for _, group in ipairs(links(record)) do
+    if group ~= '0' then
+      redis.call('ZREM', ownKey('free:' .. group), record.key)
+    end
+  end
+end
+
+local function wake(member, caller, hint)
+  -- Rule never-wake-caller: it would spin on a name that it cannot get.
+  if member and not (caller and idOf(member) == idOf(caller.place)) then
+    tell(idOf(member), 'wake', hint and ' ' .. hint)
+  end
+end
+
+-- wakeForLastFree wakes the waiter of a group to whom the last free name falls.
+local function wakeForLastFree(record, group, caller)
+  local free = ownKey('free:' .. group)
+  local count = redis.call('ZCARD', free)
+  if count > 0 then
+    wake(nth(queueKey(record, group), count - 1), caller, nth(free, count - 1))
+  end
+end
+
+local function markFree(node, record, group, order)
+  local free = ownKey('free:' .. group)
+  local added = redis.call('ZADD', free, 'NX', order, record.key) == 1
+  outlast(free, find(record, 'q', group).expires - node.now)
+  return added
+end
+
+-- advance wakes whoever is next for a name that no writer has. With handOff, it
+-- first offers the name's own first writer to that function.
+local function advance(node, record, caller, byReader, token, handOff)
+  local read = liveReader(node, record)
+  local open = not read and not find(record, 'v')
+  for _, group in ipairs(links(record)) do
+    local key = queueKey(record, group)
+    local writer, firstReader = first(node, key, 'w'), first(node, key, 'r')
+    if firstReader and (not writer or turnOf(firstReader) < turnOf(writer)) then
+      -- Rule readers-wake-no-readers: two that both fail would wake each other for ever.
+      if not byReader then
+        for _, member in ipairs(redis.call('ZRANGEBYLEX', key, '[r', writer and '(r' .. turnOf(writer) or '(r:')) do
+          wake(member, caller, group ~= '0' and record.key)
+        end
+      end
+    elseif group ~= '0' then
+      if open and markFree(node, record, group, token) and not (caller and caller.kept) then
+        wakeForLastFree(record, group, caller)
+      end
+    elseif not writer then
+      remove(record, find(record, 'q', group))
+    elseif not read and not (handOff and open and #links(record) == 1 and handOff(record, writer, token)) then
+      wake(writer, caller)
+    end
+  end
+end

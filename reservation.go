@@ -1,0 +1,237 @@
+package redlock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/redlock/redlock/internal/members"
+	"github.com/redlock/redlock/internal/script"
+	"github.com/redlock/redlock/internal/vote"
+)
+
+// Detach turns the lock into a reservation, which for d keeps its names from everyone
+// but the bearer of the receipt, with no process alive. It then ends the handle as Unlock
+// does, so a deferred Unlock does nothing. See [Client.Resume].
+//
+// A reservation survives the loss of a minority of the nodes, rolling restarts and
+// changes of members. After Resume, Detach returns the same receipt, and a d of 0 keeps
+// the time that is left. The lock must be exclusive, and have no [MinHold].
+//
+// After an error other than [ErrLost] the lock is still held.
+func (l *Lock) Detach(ctx context.Context, d time.Duration) (receipt string, err error) {
+	l.ending.Lock()
+	defer l.ending.Unlock()
+	h := l.hold
+	switch err := cmp.Or(l.Err(), ctx.Err()); {
+	case err != nil:
+		return "", err
+	case d < 0 || d > maxReservation || (d == 0 && h.terms.receipt == nil):
+		return "", badSetting("Detach", "is for %v; use more than 0, and at most 50 years", d)
+	case h.terms.shared || h.terms.minHold > 0:
+		return "", configError("only an exclusive lock without MinHold can be detached")
+	case h.countHandles() > 1:
+		return "", configError("%q has other reentrant handles; unlock those before Detach", l.name)
+	}
+	given := h.terms.receipt
+	switch {
+	case given == nil:
+		given = newReceipt(h.names())
+		fresh := &reservation{id: given.id(), token: h.token}
+		if err = fresh.store(ctx, h, d, false); err != nil {
+			fresh.finish(h, script.AllTokens)
+		}
+	case d > 0:
+		err = h.reserved.change(ctx, h, d)
+	case time.Now().After(h.reserved.until):
+		_ = l.release(true)
+		return "", errUnreserved
+	}
+	if err != nil {
+		return "", withCause(err, ctx.Err())
+	}
+	_ = l.release(true) // the reservation stands, and a hold that is not released expires
+	return given.String(), nil
+}
+
+// Resume takes the lock that a receipt from [Lock.Detach] has reserved. It is an ordinary
+// lock, with a new token, and waits for any other bearer of the receipt. Unlock then ends
+// the reservation, Detach keeps it, and a crash leaves it as it was.
+//
+// If the reservation has expired or was ended, the error matches [ErrLost]. If the receipt
+// is damaged, it matches [ErrConfig]. Either way nothing has changed.
+func (c *Client) Resume(ctx context.Context, receipt string, opts ...Option) (*Lock, error) {
+	parsed, err := parseReceipt(receipt)
+	if err != nil {
+		return nil, err
+	}
+	return c.lock(ctx, parsed.names, true, append(slices.Clip(opts), func(t *terms) { t.receipt = parsed }))
+}
+
+// A reservation is what a holder knows of one. Each Detach makes a new version, under
+// the holder's token.
+type reservation struct {
+	id     string // for a MinHold empty, as each name's is that of its hold
+	token  int64
+	about  script.About // as it was made, if the holder has not made it
+	until  time.Time
+	latest time.Time // that any version of it may last
+}
+
+// resume adds a reservation's names to the hold.
+func resume(ctx context.Context, r *request, h *hold) *failure {
+	find := func() (err error) {
+		h.reserved, err = r.quorum.findReservation(r.caller, r.terms.receipt.id(), r.names)
+		if err == nil && time.Now().After(h.reserved.until) {
+			return errUnreserved
+		}
+		return err
+	}
+	if err := find(); err != nil {
+		return failureOf(err)
+	}
+	if failed := r.takeNames(ctx, h); failed != nil {
+		return failed
+	}
+	// Rule resume-looks-under-lock: the last bearer may have ended it meanwhile.
+	if err := find(); err != nil {
+		return failureOf(err)
+	}
+	// Rule resume-writes-back: after a removal, it might rest on a single node.
+	if err := h.reserved.store(r.caller, h, max(time.Until(h.reserved.until), time.Millisecond), false); err != nil {
+		return failureOf(err)
+	}
+	return nil
+}
+
+// findReservation reads a reservation from a majority. Its until is in the past unless,
+// for each name, some node has a version that no node has voided.
+func (q *quorum) findReservation(ctx context.Context, id string, names []string) (*reservation, error) {
+	now, rounds := time.Now(), make([]*members.Round, len(names))
+	for i, name := range names {
+		rounds[i] = q.nodes.Start(script.Op{Kind: script.Inspect, Target: script.NewTarget(q.prefix, name), Reservation: id}, nil, now, nil)
+	}
+	res := &reservation{id: id, until: now.Add(maxReservation)}
+	for _, round := range rounds {
+		count := round.Wait(ctx, func(c members.Count) bool { return vote.Answered(c.Tally) != vote.Undecided })
+		if vote.Answered(count.Tally) != vote.Yes {
+			return nil, count.Err()
+		}
+		best, voided := script.Hold{Left: -1}, int64(0)
+		for _, h := range holdsOf(count) {
+			if h.Owner != id || h.Kind.Held() {
+				continue
+			}
+			if res.latest = later(res.latest, time.Now().Add(h.Left)); h.Kind == script.Marker {
+				voided = max(voided, h.Token)
+			} else if h.Token > best.Token || (h.Token == best.Token && h.Left < best.Left) {
+				best = h
+			}
+		}
+		// Rule resume-heeds-markers: a node that missed the end would bring the reservation back.
+		if best.Token < voided {
+			best.Left = -1
+		}
+		res.token, res.about = max(res.token, best.Token), best.About
+		if until := now.Add(best.Left); until.Before(res.until) {
+			res.until = until
+		}
+	}
+	return res, nil
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+// change gives a resumed reservation a new time.
+func (res *reservation) change(ctx context.Context, h *hold, d time.Duration) error {
+	// Whoever ends it must learn how long it might last, even if what follows
+	// reaches only one node. So a majority gets a marker first, which voids nothing.
+	if until := time.Now().Add(d); until.After(res.latest) {
+		longer := *res
+		longer.latest = until
+		if err := confirmFinish(ctx, longer.finish(h, res.token)...); err != nil {
+			return err
+		}
+	}
+	res.token = h.token
+	if h.terms.value != "" {
+		res.about = h.terms.about
+	}
+	return res.store(ctx, h, d, true)
+}
+
+// store puts the reservation on a majority for d. With void, it also voids earlier versions.
+func (res *reservation) store(ctx context.Context, h *hold, d time.Duration, void bool) error {
+	q := h.client.quorum
+	res.until = time.Now().Add(d)
+	res.latest = later(res.latest, res.until)
+	step := &script.Step{}
+	if void {
+		step.Void = q.markerMillis(res.latest)
+	}
+	reserve := func() error {
+		var rounds []*members.Round
+		for _, l := range h.leases {
+			op := l.claim.op(script.Reserve, d, res.token)
+			op.Reservation, op.About, op.Step = cmp.Or(res.id, op.Owner), cmp.Or(res.about, op.About), step
+			rounds = append(rounds, q.nodes.Start(op, &l.claim.lanes, time.Now(), nil))
+		}
+		for _, round := range rounds {
+			count := round.Wait(ctx, func(c members.Count) bool { return vote.Renewed(c.Tally) != vote.Undecided })
+			if count.Broken > 0 {
+				h.lose(errBroken)
+				return errBroken
+			} else if vote.Renewed(count.Tally) != vote.Yes && vote.Answered(count.Tally) == vote.No {
+				return unconfirmed(count)
+			} else if vote.Renewed(count.Tally) != vote.Yes {
+				return errHoldMissing
+			}
+		}
+		return nil
+	}
+	err := reserve()
+	if errors.Is(err, errHoldMissing) && ctx.Err() == nil && h.renewAll(ctx) == nil {
+		err = reserve()
+	}
+	return err
+}
+
+var errHoldMissing = fmt.Errorf("%w: too few nodes have the hold to reserve its name", ErrNoQuorum)
+
+// finish starts to void the reservation's versions below a token, on each of the hold's names.
+func (res *reservation) finish(h *hold, below int64) (rounds []*members.Round) {
+	q := h.client.quorum
+	lasts := q.markerMillis(res.latest)
+	for _, l := range h.leases {
+		rounds = append(rounds, q.finish(l.claim.name, cmp.Or(res.id, l.claim.owner), below, lasts))
+	}
+	return rounds
+}
+
+// markerMillis returns how long a marker must last to outlive what it ends, on any
+// node's clock and after any copies.
+func (q *quorum) markerMillis(latest time.Time) int64 {
+	left := max(time.Until(latest), 0)
+	return script.Millis(min(left+left/32+q.maxTTL, maxReservation+maxReservation/8))
+}
+
+func (q *quorum) finish(name, id string, below, millis int64) *members.Round {
+	return q.nodes.Start(script.Op{Kind: script.Finish, Target: script.NewTarget(q.prefix, name), Owner: id, Token: below, Millis: millis}, nil, time.Now(), nil)
+}
+
+func confirmFinish(ctx context.Context, rounds ...*members.Round) error {
+	for _, round := range rounds {
+		if count := round.Wait(ctx, func(c members.Count) bool { return vote.Finished(c.Tally) != vote.Undecided }); vote.Finished(count.Tally) != vote.Yes {
+			return unconfirmed(count)
+		}
+	}
+	return nil
+}
