@@ -32,6 +32,15 @@ func (r *receipt) String() string {
 	return receiptPrefix + base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data)))
 }
 
+// ReceiptNames returns the names that a receipt from [Lock.Detach] is for, without asking the nodes.
+func ReceiptNames(receipt string) ([]string, error) {
+	parsed, err := parseReceipt(receipt)
+	if err != nil {
+		return nil, err
+	}
+	return parsed.names, nil
+}
+
 // parseReceipt never quotes its input, which is a credential.
 func parseReceipt(text string) (*receipt, error) {
 	text, ok := strings.CutPrefix(strings.TrimSpace(text), receiptPrefix)

@@ -1,5 +1,6 @@
 // Package redlocktest runs lock nodes inside a test, so that it can show what
-// its code does when a lock is taken, lost or out of reach. It needs no Redis.
+// its code does when a lock is taken, lost or out of reach. [Start] needs no Redis;
+// [StartServers] and [Dial] use real servers, without their wait at first use.
 //
 // Nodes are numbered from 0. A method that takes nodes acts on all of them if
 // none is given.
@@ -8,9 +9,12 @@ package redlocktest
 import (
 	"context"
 	"log/slog"
+	"net"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/testbed"
@@ -31,9 +35,38 @@ func Start(t testing.TB, n int) *Cluster {
 	if n < 1 {
 		t.Fatalf("redlocktest: %d nodes asked for; start at least 1", n)
 	}
-	c := &Cluster{t: t, nodes: testbed.Embedded(n), links: map[*redlock.Client][]*testbed.Link{}}
-	t.Cleanup(c.nodes.Close)
+	nodes := testbed.Embedded(n)
+	t.Cleanup(nodes.Close)
+	return &Cluster{t: t, nodes: nodes, links: map[*redlock.Client][]*testbed.Link{}}
+}
+
+// StartServers is like [Start], with real servers on loopback. It skips the test if
+// redis-server is not on PATH. Locks without a Prefix can be taken at once.
+func StartServers(t testing.TB, n int) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t, nodes: testbed.ForTest(t, n), links: map[*redlock.Client][]*testbed.Link{}}
+	_ = Dial(t, c.Addrs(), nil).Close()
 	return c
+}
+
+// Dial returns a client of servers that the test has to itself, such as those of a CI
+// job. If they are fresh or flushed, they vote at once. It is closed when the test ends.
+func Dial(t testing.TB, addrs []string, cfg *redlock.Config) *redlock.Client {
+	t.Helper()
+	if cfg == nil {
+		cfg = &redlock.Config{Logger: slog.New(slog.DiscardHandler)}
+	}
+	client, err := redlock.Open(addrs, cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = client.Close() })
+	if _, err := client.Inspect(t.Context(), ""); err != nil {
+		if err := client.Init(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return client
 }
 
 // Addrs returns the nodes' addresses, for code that calls [redlock.Dial] itself.
@@ -52,14 +85,27 @@ func (c *Cluster) Client(adjust ...func(*redlock.Config)) *redlock.Client {
 	for _, f := range adjust {
 		f(cfg)
 	}
+	// The set is founded, and waited for, under the addresses that every client shares.
+	quiet := *cfg
+	quiet.Logger, quiet.OnEvent = slog.New(slog.DiscardHandler), nil
+	founder, err := redlock.Dial(context.Background(), c.Addrs(), &quiet)
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	_ = founder.Close()
 	var links []*testbed.Link
-	var addrs []string
+	var clients []*redis.Client
 	for _, node := range c.nodes {
 		link := testbed.NewLink(node)
-		c.t.Cleanup(link.Close)
-		links, addrs = append(links, link), append(addrs, link.Addr())
+		dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
+			conn, _ := link.Dial(ctx, network, addr) // one to a dead node fails at its first use, which go-redis does not log
+			return conn, nil
+		}
+		rdb := redis.NewClient(&redis.Options{Addr: node.Addr(), Dialer: dial, Protocol: 2, DisableIdentity: true, MaxRetries: -1})
+		c.t.Cleanup(func() { link.Close(); _ = rdb.Close() })
+		links, clients = append(links, link), append(clients, rdb)
 	}
-	client, err := redlock.Dial(context.Background(), addrs, cfg)
+	client, err := redlock.New(clients, cfg)
 	if err != nil {
 		c.t.Fatal(err)
 	}
@@ -79,8 +125,8 @@ func (c *Cluster) Kill(nodes ...int) {
 	c.each(nodes, func(i int) { c.nodes[i].Kill() })
 }
 
-// Restart brings nodes back without their data. Like real ones, they then do not
-// vote for MaxTTL.
+// Restart brings nodes back without their data. Like real ones, they are then recovered
+// by a voting majority, or if there is none, do not vote for MaxTTL.
 func (c *Cluster) Restart(nodes ...int) {
 	c.t.Helper()
 	c.each(nodes, func(i int) {

@@ -51,3 +51,15 @@ func TestFaults(t *testing.T) {
 	}
 	_ = own.Close()
 }
+
+func TestRealServersVoteAtOnce(t *testing.T) {
+	nodes := redlocktest.StartServers(t, 3)
+	for range 2 {
+		l, err := redlocktest.Dial(t, nodes.Addrs(), nil).TryLock(t.Context(), "x")
+		if err != nil {
+			t.Fatal(err)
+		}
+		_ = l.Unlock()
+		nodes.Restart()
+	}
+}

@@ -26,7 +26,7 @@ Exit status: 0 broken; 1 HOLDER does not hold NAME; 64 usage; 69 no quorum;
 			name, holder := args[0], args[1]
 			return c.withClient(func(client *redlock.Client) error {
 				status, err := client.Inspect(cmd.Context(), name)
-				if err != nil {
+				if err != nil && len(status.Holders) == 0 { // a full node takes no lock, but breaks one
 					return err
 				}
 				for _, actual := range status.Holders {

@@ -58,9 +58,10 @@ func (c *connection) addTo(cmd *cobra.Command) {
 	// There is no default: hosts that each fell back to their own node would all win.
 	lists := flags.StringArray("nodes", nil, "the Redis servers: a `LIST` of host:port or URLs")
 	flags.Var((*duration)(&c.cfg.MaxTTL), "max-ttl", "the longest TTL of any client of these nodes")
+	flags.Var((*duration)(&c.cfg.NodeTimeout), "node-timeout", "how long one node may take to answer")
 	flags.StringVar(&c.cfg.Prefix, "prefix", "", "`TEXT` to put before every key")
 	flags.StringVar(&c.cfg.Label, "label", "", "`TEXT` to show as the holder, instead of host:pid")
-	flags.BoolVar(&c.cfg.TrustNodes, "trust-nodes", false, "accept nodes that deny INFO")
+	flags.BoolVar(&c.cfg.TrustNodes, "trust-nodes", false, "accept nodes that deny INFO; unsafe if they have replicas or save files")
 	variable := func(f *pflag.Flag) string { return "REDLOCK_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_")) }
 	flags.VisitAll(func(f *pflag.Flag) { f.Usage += " [$" + variable(f) + "]" })
 	cmd.Flags().SortFlags = false
@@ -81,12 +82,12 @@ func (c *connection) addTo(cmd *cobra.Command) {
 				err = fmt.Errorf("%s: %w", variable(f), bad)
 			}
 		})
-		c.cfg.MaxTTL = cmp.Or(c.cfg.MaxTTL, redlock.DefaultTTL)
+		c.cfg.MaxTTL, c.cfg.NodeTimeout = cmp.Or(c.cfg.MaxTTL, redlock.DefaultTTL), cmp.Or(c.cfg.NodeTimeout, redlock.DefaultNodeTimeout)
 		c.nodes = strings.FieldsFunc(strings.Join(*lists, ","), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 		if err == nil && len(c.nodes) == 0 {
 			err = errors.New("no nodes given; list the Redis servers in --nodes or REDLOCK_NODES, as in db1,db2,db3:6380")
 		}
-		if err == nil && len(args) > 0 && c.isStrayNode(os.Args[:len(os.Args)-len(args)], args[0]) {
+		if err == nil && len(args) > 0 && cmd.Parent().Name() != "nodes" && c.isStrayNode(os.Args[:len(os.Args)-len(args)], args[0]) {
 			err = errors.New("the name looks like one more node; quote a list that has spaces, or put -- before a name like that")
 		}
 		return err

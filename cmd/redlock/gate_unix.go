@@ -4,6 +4,7 @@ package main
 
 import (
 	"encoding/gob"
+	"errors"
 	"io"
 	"os"
 	"os/exec"
@@ -64,6 +65,11 @@ func awaitOpening(descriptor string, command []string) error {
 	if gob.NewDecoder(latch).Decode(&variables) != nil {
 		return exit{status: exitFailure} // the run has ended without the lock
 	}
+	return become(command, variables)
+}
+
+// become turns this process into the command. It returns only if that fails.
+func become(command, variables []string) error {
 	for _, variable := range variables {
 		name, value, _ := strings.Cut(variable, "=")
 		if err := os.Setenv(name, value); err != nil {
@@ -72,7 +78,10 @@ func awaitOpening(descriptor string, command []string) error {
 	}
 	path, err := exec.LookPath(command[0])
 	if err == nil {
-		err = &exec.Error{Name: command[0], Err: syscall.Exec(path, command, os.Environ())}
+		if err = syscall.Exec(path, command, os.Environ()); errors.Is(err, syscall.ENOEXEC) { // a script without #!
+			err = syscall.Exec("/bin/sh", append([]string{"sh", path}, command[1:]...), os.Environ())
+		}
+		err = &exec.Error{Name: command[0], Err: err}
 	}
 	return cannotStart(err)
 }

@@ -155,7 +155,7 @@ func (g *group) suspend(sig os.Signal) {
 
 // sweep ends what the command left running, which would otherwise go on beside
 // the next holder, and takes the terminal back.
-func (g *group) sweep(grace time.Duration, status int) {
+func (g *group) sweep(grace time.Duration, status int, lost <-chan struct{}) {
 	if !g.awaitEmpty(0) {
 		g.terminate()
 	}
@@ -163,10 +163,25 @@ func (g *group) sweep(grace time.Duration, status int) {
 		g.kill()
 		g.awaitEmpty(time.Second) // a zombie that nobody reaps still counts
 	}
+	g.outwait(lost)
 	if g.terminal.owner() == g.id {
 		g.terminal.giveTo(ownGroup())
 		if status == exitInterrupted && !g.gotINT {
 			_ = unix.Kill(0, unix.SIGINT) // Ctrl-C was meant for a script around us too
+		}
+	}
+}
+
+// outwait keeps the lock for as long as the group has a process that we may not signal.
+func (g *group) outwait(lost <-chan struct{}) {
+	for told := false; !g.awaitEmpty(0) && errors.Is(unix.Kill(-g.id, 0), unix.EPERM); told = true {
+		if !told {
+			say("the command has left a process of another user in its group, %d; the lock is kept until that exits", g.id)
+		}
+		select {
+		case <-time.After(50 * time.Millisecond):
+		case <-lost:
+			return
 		}
 	}
 }
@@ -176,7 +191,7 @@ func (g *group) awaitEmpty(limit time.Duration) bool {
 		for pid := 1; pid > 0; {
 			pid, _ = unix.Wait4(-g.id, nil, unix.WNOHANG, nil)
 		}
-		if unix.Kill(-g.id, 0) != nil {
+		if errors.Is(unix.Kill(-g.id, 0), unix.ESRCH) {
 			return true
 		}
 		if !time.Now().Before(end) {

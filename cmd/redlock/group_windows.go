@@ -55,10 +55,20 @@ func (g *group) start(variables []string, _ time.Time) (err error) {
 	return nil
 }
 
-func (g *group) kill()                    { _ = windows.TerminateJobObject(g.job, exitLost) }
-func (g *group) terminate()               { g.kill() }
-func (g *group) sweep(time.Duration, int) { g.kill() }
-func (g *group) close()                   { _ = windows.CloseHandle(g.job) }
+// become runs the command as a child, which is in the job of the run around this one.
+func become(command, variables []string) error {
+	child := exec.Command(command[0], command[1:]...)
+	child.Stdin, child.Stdout, child.Stderr, child.Env = os.Stdin, os.Stdout, os.Stderr, append(os.Environ(), variables...)
+	if err := child.Run(); child.ProcessState == nil {
+		return cannotStart(err)
+	}
+	return exit{status: child.ProcessState.ExitCode()}
+}
+
+func (g *group) kill()                                     { _ = windows.TerminateJobObject(g.job, exitLost) }
+func (g *group) terminate()                                { g.kill() }
+func (g *group) sweep(time.Duration, int, <-chan struct{}) { g.kill() }
+func (g *group) close()                                    { _ = windows.CloseHandle(g.job) }
 
 func (*group) killAt(time.Time)  {}
 func (*group) pass(os.Signal)    {}

@@ -82,6 +82,7 @@ func finish(err error) {
 var flagOf = map[string]string{
 	"Name": "the name", "Nodes": "--nodes", "MaxTTL": "--max-ttl", "NodeTimeout": "--node-timeout", "Prefix": "--prefix", "Label": "--label",
 	"TTL": "--ttl", "MaxWait": "--timeout", "MaxHold": "--max-hold", "MinHold": "--min-hold",
+	"Value": "--value", "Detach": "--for", "Receipt": "the receipt",
 }
 
 func (e exit) message() string {
@@ -116,7 +117,7 @@ func rootCommand() *cobra.Command {
 	if build, ok := debug.ReadBuildInfo(); ok {
 		root.Version = build.Main.Version
 	}
-	root.AddCommand(runCommand(), statusCommand(), breakCommand(), demoCommand())
+	root.AddCommand(runCommand(), acquireCommand(), releaseCommand(), statusCommand(), listCommand(), watchCommand(), breakCommand(), nodesCommand(), demoCommand())
 	return root
 }
 

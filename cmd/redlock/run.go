@@ -1,19 +1,18 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
-	"log/slog"
 	"math"
 	"os"
 	"os/exec"
-	"os/signal"
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -26,22 +25,12 @@ const heldVariable = "REDLOCK_HELD"
 
 // A runner is one redlock run.
 type runner struct {
-	connection
-	nonblock, shared, verbose      bool
-	timeout, ttl, minHold, maxHold duration
-	conflict, slots                int
-
-	name     string
-	limited  bool // the wait is, by timeout
-	client   *redlock.Client
-	unusable atomic.Pointer[error] // of a node
-	signals  chan os.Signal
-	renewed  chan struct{}
-	holder   chan string // who was in the way when the wait began
+	taker
+	command string // for a shell
 }
 
 func runCommand() *cobra.Command {
-	r := &runner{signals: make(chan os.Signal, 8), renewed: make(chan struct{}, 1), holder: make(chan string, 1)}
+	r := &runner{}
 	cmd := &cobra.Command{
 		Use:   "run [flags] NAME [--] COMMAND [ARG...]",
 		Short: "Run a command under a lock",
@@ -55,66 +44,79 @@ Exit status: COMMAND's, or 128 + its signal; 1 the lock is taken; 64 usage;
   redlock run -w 30 deploy make deploy              for 30 seconds at most
   redlock run -n -E 0 --min-hold 50s tick ./job     once a minute, from every host's cron
   redlock run --slots 3 encode ffmpeg -i in.mp4     three at a time`,
-		Args: arguments(2, math.MaxInt),
+		Args: arguments(1, math.MaxInt),
 		RunE: r.run,
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	flags.BoolVarP(&r.nonblock, "nonblock", "n", false, "fail if the lock is taken")
-	flags.VarP(&r.timeout, "timeout", "w", "fail if it is still taken after this long")
-	flags.IntVarP(&r.conflict, "conflict-exit-code", "E", exitFailure, "exit with `N` if it is taken")
+	flags.StringVarP(&r.command, "command", "c", "", "run `TEXT` with the shell, in place of COMMAND")
 	flags.BoolVarP(&r.shared, "shared", "s", false, "take it as one of many readers")
-	flags.BoolVarP(&r.verbose, "verbose", "v", false, "report waits and nodes on stderr")
-	flags.Var(&r.ttl, "ttl", "how soon it frees if this host crashes (default 10s, or --max-ttl if less)")
+	exclusive := func(string) error { r.shared = false; return nil }
+	flags.BoolFuncP("exclusive", "x", "take it alone (default)", exclusive)
+	flags.BoolFuncP("e", "e", "", exclusive)
+	flags.BoolP("close", "o", false, "") // the command never has a descriptor of the lock
+	flags.Lookup("e").Hidden, flags.Lookup("close").Hidden = true, true
 	flags.Var(&r.minHold, "min-hold", "keep it taken for at least this long")
 	flags.Var(&r.maxHold, "max-hold", "end the command after this long")
-	flags.IntVar(&r.slots, "slots", 0, "take any one of `K` locks, NAME:1 to NAME:K")
 	r.addTo(cmd)
 	return cmd
 }
 
 func (r *runner) run(cmd *cobra.Command, args []string) error {
-	r.name, args = args[0], args[1:]
-	if args[0] == "--" {
-		args = args[1:]
-	}
-	names, opts, err := r.terms(cmd, args)
+	command, err := r.commandOf(cmd, args[1:])
 	if err != nil {
 		return err
 	}
-	r.cfg.OnEvent = r.observe
-	if r.verbose {
-		r.cfg.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
-	}
-	return r.withClient(func(client *redlock.Client) error {
-		r.client = client
-		return r.runUnderLock(args, names, opts)
-	})
+	return r.withTerms(cmd, args[0], func() error { return r.runUnderLock(command) })
 }
 
-func (r *runner) runUnderLock(args, names []string, opts []redlock.Option) error {
+// commandOf returns what to run. As with flock, -c may also follow the name.
+func (r *runner) commandOf(cmd *cobra.Command, args []string) ([]string, error) {
+	shell := []string{cmp.Or(os.Getenv("SHELL"), "sh"), "-c"}
+	if len(args) > 0 && args[0] == "--" {
+		args = args[1:]
+	}
+	switch {
+	case len(args) == 0 && cmd.Flags().Changed("command"):
+		return append(shell, r.command), nil
+	case len(args) == 0:
+		return nil, fmt.Errorf("usage: %s", cmd.UseLine())
+	case len(args) == 2 && (args[0] == "-c" || args[0] == "--command"):
+		return append(shell, args[1]), nil
+	case args[0] == "-c" || args[0] == "--command" || cmd.Flags().Changed("command"):
+		return nil, errors.New("-c takes the whole command as one argument; quote it")
+	case strings.HasPrefix(args[0], "-"):
+		return nil, fmt.Errorf("%q comes after the name, so it would be run as the command; put flags before the name", strings.Split(args[0], "=")[0])
+	}
+	return args, nil
+}
+
+func (r *runner) runUnderLock(command []string) error {
 	held := strings.Fields(os.Getenv(heldVariable))
-	if !slices.ContainsFunc(r.heldEntries(names...), func(entry string) bool { return !slices.Contains(held, entry) }) {
+	isHeld := func(shared bool) bool {
+		return !slices.ContainsFunc(r.names, func(name string) bool { return !slices.Contains(held, r.heldEntry(name, shared)) })
+	}
+	nested := isHeld(true)
+	if isHeld(false) || (nested && !r.shared) {
 		return fmt.Errorf("%q is held by a redlock run around this one, which would wait for itself", r.name)
 	}
-	if _, err := exec.LookPath(args[0]); err != nil {
-		if strings.Contains(args[0], " ") {
-			err = fmt.Errorf("%w; for a shell command, write sh -c '...'", err)
+	if _, err := exec.LookPath(command[0]); err != nil {
+		if strings.Contains(command[0], " ") {
+			err = fmt.Errorf("%w; for a shell command, use -c", err)
 		}
 		return cannotStart(err)
 	}
-
-	for _, sig := range passedOn {
-		if !signal.Ignored(sig) { // as by nohup; the command then ignores it too
-			signal.Notify(r.signals, sig)
-		}
+	if nested && r.hasWaitingWriter() {
+		return r.runUnderOuter(command)
 	}
-	group, err := newGroup(args)
+
+	r.catchSignals()
+	group, err := newGroup(command)
 	if err != nil {
 		return exit{exitCannotRun, err}
 	}
 	defer group.close()
-	lock, err := r.acquire(names, opts)
+	lock, err := r.acquire()
 	if err != nil {
 		return err
 	}
@@ -122,65 +124,39 @@ func (r *runner) runUnderLock(args, names []string, opts []redlock.Option) error
 	outcome := r.supervise(group, lock, []string{
 		"REDLOCK_NAME=" + lock.Name(),
 		"REDLOCK_TOKEN=" + strconv.FormatInt(lock.Token(), 10),
-		heldVariable + "=" + strings.Join(append(held, r.heldEntries(lock.Name())...), " "),
+		heldVariable + "=" + strings.Join(append(held, r.heldEntry(lock.Name(), r.shared)), " "),
 	})
-	if err := lock.Unlock(); errors.Is(err, redlock.ErrLost) {
+	if r.receipt != "" {
+		_, err = lock.Detach(context.Background(), 0)
+	}
+	if err = cmp.Or(err, lock.Unlock()); errors.Is(err, redlock.ErrLost) {
 		return err
 	} else if err != nil {
 		say("the release was not confirmed, so the lock will expire: %v", err)
 	}
-	if err := r.unusable.Load(); err != nil {
-		say("warning: %s", exit{err: *err}.message())
-	}
 	return outcome
 }
 
-// terms turns the flags into a call.
-func (r *runner) terms(cmd *cobra.Command, command []string) (names []string, opts []redlock.Option, err error) {
-	given := cmd.Flags().Changed
-	switch {
-	case len(command) == 0:
-		return nil, nil, fmt.Errorf("usage: %s", cmd.UseLine())
-	case command[0] == "-c":
-		return nil, nil, errors.New("no shell comes between the lock and the command; write sh -c '...'")
-	case strings.HasPrefix(command[0], "-"):
-		return nil, nil, fmt.Errorf("%q comes after the name, so it would be run as the command; put flags before the name", strings.Split(command[0], "=")[0])
-	case r.conflict < 0 || r.conflict > 255:
-		return nil, nil, errors.New("--conflict-exit-code must be from 0 to 255")
-	case given("slots") && (r.slots < 1 || r.slots > 1024):
-		return nil, nil, errors.New("--slots must be from 1 to 1024")
+// hasWaitingWriter reports whether readers have the name and others wait. A reader that
+// queued behind those would wait for the run around it.
+func (r *runner) hasWaitingWriter() bool {
+	lock, err := r.client.LockAny(context.Background(), r.names, append(r.options, redlock.MaxWait(0))...)
+	if r.early = lock; err == nil {
+		return false
 	}
-	names = []string{r.name}
-	if given("slots") && r.name != "" {
-		names = nil
-		for i := range r.slots {
-			names = append(names, fmt.Sprint(r.name, ":", i+1))
-		}
-	}
-	if !given("ttl") {
-		r.ttl = duration(min(redlock.DefaultTTL, r.cfg.MaxTTL))
-	}
-	opts = []redlock.Option{redlock.TTL(time.Duration(r.ttl)), redlock.MinHold(time.Duration(r.minHold))}
-	r.limited = r.nonblock || given("timeout")
-	if r.nonblock {
-		r.timeout = 0
-	}
-	if given("max-hold") {
-		opts = append(opts, redlock.MaxHold(time.Duration(r.maxHold)))
-	}
-	if r.shared {
-		opts = append(opts, redlock.Shared())
-	}
-	return names, opts, nil
+	status, _ := r.client.Inspect(context.Background(), r.names[0])
+	return status.Shared && !status.Broken
 }
 
-// heldEntries returns what stands for each of the names in heldVariable.
-func (r *runner) heldEntries(names ...string) (entries []string) {
-	nodes := slices.Sorted(slices.Values(r.client.Nodes()))
-	for _, name := range names {
-		entries = append(entries, fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %q", nodes, r.cfg.Prefix+name))))
-	}
-	return entries
+// runUnderOuter runs the command in the process group of the run around this one, which ends it with that lock.
+func (r *runner) runUnderOuter(command []string) error {
+	_ = r.client.Close()
+	return become(command, []string{"REDLOCK_NAME=" + r.names[0], "REDLOCK_TOKEN=0"})
+}
+
+// heldEntry returns what stands for a name in heldVariable.
+func (r *runner) heldEntry(name string, shared bool) string {
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %q %t", r.listed, r.cfg.Prefix+name, shared)))
 }
 
 func cannotStart(err error) exit {
@@ -220,7 +196,7 @@ func (r *runner) supervise(g *group, lock *redlock.Lock, variables []string) err
 		case sig := <-g.stopped:
 			g.suspend(sig)
 		case status := <-g.exited:
-			g.sweep(min(time.Until(deadline()), time.Second), status)
+			g.sweep(min(time.Until(deadline()), time.Second), status, lock.Context().Done())
 			return exit{status: status}
 		}
 	}
