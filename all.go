@@ -47,7 +47,7 @@ func takeAll(caller context.Context, r *request, h *hold) *failure {
 	// Rule one-token-for-all: the names were granted with different tokens, and the
 	// highest of them was not accepted for the others.
 	if !r.terms.shared {
-		g, failed := r.quorum.propose(ctx, script.Raise, r.terms.ttl, claims)
+		g, failed := r.quorum.propose(ctx, script.Raise, r.terms.ttl, 0, claims)
 		r.rounds += g.rounds
 		h.add(g)
 		return failed

@@ -13,7 +13,6 @@ import (
 	"math/big"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -251,28 +250,23 @@ func TestSentinelClientAcrossAFailover(t *testing.T) {
 	freshBed(t, 1, "--replicaof", host, port)
 	b.eventually("the replica", func() bool { return strings.Contains(b.raw(0).Info(b.ctx, "replication").Val(), "state=online") })
 
-	own, err := testbed.ReservePort()
-	b.must(err)
-	defer own.Release()
-	conf := filepath.Join(t.TempDir(), "sentinel.conf")
-	b.must(os.WriteFile(conf, fmt.Appendf(nil, "bind 127.0.0.1\nport %d\nsentinel monitor locks %s %s 1\n"+
-		"sentinel down-after-milliseconds locks 1000\nsentinel failover-timeout locks 2000\n", own.Number, host, port), 0o600))
-	binary, _ := testbed.Binary()
-	sentinel := exec.Command(binary, conf, "--sentinel")
-	testbed.DieWithParent(sentinel)
-	b.must(sentinel.Start())
-	defer func() { _, _ = sentinel.Process.Kill(), sentinel.Wait() }()
-	watcher := redis.NewSentinelClient(&redis.Options{Addr: own.Addr()})
+	sentinel := b.sentinel(b.nodes[0])
+	watcher := redis.NewSentinelClient(&redis.Options{Addr: sentinel})
 	defer func() { b.must(watcher.Close()) }()
 	b.eventually("the sentinel", func() bool {
 		replicas := watcher.Replicas(b.ctx, "locks").Val()
 		return len(replicas) == 1 && replicas[0]["master-link-status"] == "ok"
 	})
 
-	c := b.borrowing(redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "locks", SentinelAddrs: []string{own.Addr()}}))
+	c := b.borrowing(redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "locks", SentinelAddrs: []string{sentinel}}))
+	byURL, err := b.direct([]string{"redis://" + sentinel + "?master_name=locks"}, Config{})
+	b.must(err)
+	b.exercise(byURL)
 	l, err := c.Lock(b.ctx, "x")
 	b.must(err)
 	b.nodes[0].Kill()
+	_, err = byURL.Lock(b.ctx, "other")
+	b.must(err)
 	next, err := c.Lock(b.ctx, "x")
 	if b.must(err); next.Token() <= l.Token() || l.Until().After(time.Now()) {
 		b.Fatalf("token %d after %d, which is valid for %v", next.Token(), l.Token(), time.Until(l.Until()))

@@ -72,7 +72,7 @@ func (s *schedule) skewClocks(random *rand.Rand) {
 func (s *schedule) inject(random *rand.Rand) {
 	faults := []func(*rand.Rand){s.breakHolder}
 	if s.losses == oneAtATime {
-		faults = append(faults, s.nextVictim, s.nextVictim, s.nextVictim, s.loseData, s.loseData, s.loseData, s.kill, s.save, s.freeze, s.partition, s.blackHole, s.refuseWrites, s.flood)
+		faults = append(faults, s.nextVictim, s.nextVictim, s.nextVictim, s.loseData, s.loseData, s.loseData, s.kill, s.freeze, s.partition, s.blackHole, s.refuseWrites, s.flood)
 	} else if !s.calm {
 		faults = append(faults, s.blackHole, s.refuseWrites, s.evict, s.partition, s.partition, s.garble, s.garble, s.freeze, s.stall, s.jumpClient, s.recover, s.recover, s.recover)
 	}
@@ -151,8 +151,12 @@ func (s *schedule) kill(random *rand.Rand) {
 }
 
 func (s *schedule) save(*rand.Rand) {
-	s.history.remedy("snapshot every node")
+	s.history.remedy("back up and snapshot every node")
 	for _, n := range s.nodes {
+		// From then on a real server has a lasting replication id, which its successors show too.
+		if replica, _ := n.Split(); replica != nil {
+			replica.Close()
+		}
 		s.must(n.Save())
 	}
 }

@@ -24,6 +24,7 @@ type hold struct {
 	terms    *terms
 	token    int64        // fixed once confirmed; until then under mu
 	first    Lock         // the handle of the call that took it
+	version  int64        // of its last try to detach
 	reserved *reservation // that it has made or resumed; it belongs to whoever ends the hold
 
 	mu          sync.Mutex // guards the rest, and the leases; may be taken under a Lock's

@@ -295,3 +295,15 @@ func TestLostAndUnlockedHoldIsNoLongerNested(t *testing.T) {
 		b.must(err)
 	})
 }
+
+func TestRenewalRepairsABareMajority(t *testing.T) {
+	t.Parallel()
+	everywhere(t, 3, func(b *bed) {
+		c := b.warm(longTTL)
+		c.cut(2)
+		l := c.take("x")
+		c.heal()
+		b.nodes[0].Kill()
+		b.eventually("a renewal", func() bool { return l.Extend(b.ctx) == nil })
+	})
+}

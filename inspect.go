@@ -31,6 +31,7 @@ type Status struct {
 	// The rest is filled in only by [Client.Inspect].
 	Nodes    []NodeStatus // in the order given to Dial or New
 	Set      string       // the id of the set; empty before its first use
+	Members  int          // how many it has
 	Quorum   int          // how many votes a lock needs
 	Unlisted []string     // members of the set that this client's list lacks
 }
@@ -63,7 +64,7 @@ func (in inspector) inspect(ctx context.Context, name string) (Status, error) {
 		status, err = seen.status, cmp.Or(err, failed)
 	}
 	status.Nodes, status.Quorum, status.Unlisted = in.describeNodes(survey), survey.Need, survey.Unlisted()
-	if survey.Record != nil {
+	if status.Members = survey.Places(); survey.Record != nil {
 		status.Set = survey.Record.Stamp.Set()
 	}
 	for _, r := range seen.count.Replies {

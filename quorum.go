@@ -59,7 +59,7 @@ type grant struct {
 // failure it releases them, except that a LockAll keeps those before the one that
 // failed. It runs on the caller's goroutine.
 func (q *quorum) acquire(ctx context.Context, ttl time.Duration, claims ...*claim) (grant, *failure) {
-	g, failed := q.propose(ctx, script.Acquire, ttl, claims)
+	g, failed := q.propose(ctx, script.Acquire, ttl, 0, claims)
 	if failed != nil && !claims[0].awaitsHandOff(failed) {
 		// Release everywhere: a node whose reply was lost may have the key too.
 		for _, cl := range claims[failed.granted:] {
@@ -80,11 +80,11 @@ func (cl *claim) awaitsHandOff(failed *failure) bool {
 	return true
 }
 
-// propose gets a majority to give the claims' keys and accept one token for them.
+// propose gets a majority to give the claims' keys and accept one token, no lower than least.
 // fencing.go says why that makes tokens rise.
-func (q *quorum) propose(ctx context.Context, kind script.Kind, ttl time.Duration, claims []*claim) (grant, *failure) {
+func (q *quorum) propose(ctx context.Context, kind script.Kind, ttl time.Duration, least int64, claims []*claim) (grant, *failure) {
 	g := grant{sent: q.now()}
-	g.token = q.firstToken(claims[0].terms.shared, g.sent)
+	g.token = max(least, q.firstToken(claims[0].terms.shared, g.sent))
 	for now := g.sent; ; {
 		// 1. SET NX PX on every node at once, and offer the token.
 		var buf [1]*members.Round

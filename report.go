@@ -95,7 +95,6 @@ func (m *mailbox[T]) post(item T, owed bool) bool {
 	}
 	if m.waiting = append(m.waiting, item); !m.running {
 		m.running = true
-		// Rule user-code-apart: a slow Logger would hold up the nodes' replies.
 		go m.deliver()
 	}
 	return true

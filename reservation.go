@@ -21,7 +21,8 @@ import (
 // changes of members. After Resume, Detach returns the same receipt, and a d of 0 keeps
 // the time that is left. The lock must be exclusive, and have no [MinHold].
 //
-// After an error other than [ErrLost] the lock is still held.
+// After an error other than [ErrLost] the lock is still held, and Detach may be called
+// again. A reservation that was resumed may then have either its old time or the new.
 func (l *Lock) Detach(ctx context.Context, d time.Duration) (receipt string, err error) {
 	l.ending.Lock()
 	defer l.ending.Unlock()
@@ -37,24 +38,47 @@ func (l *Lock) Detach(ctx context.Context, d time.Duration) (receipt string, err
 		return "", configError("%q has other reentrant handles; unlock those before Detach", l.name)
 	}
 	given := h.terms.receipt
-	switch {
-	case given == nil:
-		given = newReceipt(h.names())
-		fresh := &reservation{id: given.id(), token: h.token}
-		if err = fresh.store(ctx, h, d, false); err != nil {
-			fresh.finish(h, script.AllTokens)
-		}
-	case d > 0:
-		err = h.reserved.change(ctx, h, d)
-	case time.Now().After(h.reserved.until):
+	if d == 0 && time.Now().After(h.reserved.until) {
 		_ = l.release(true)
 		return "", errUnreserved
-	}
-	if err != nil {
-		return "", withCause(err, ctx.Err())
+	} else if d > 0 {
+		if given, err = h.reserve(ctx, d); err != nil {
+			return "", withCause(err, ctx.Err())
+		}
 	}
 	_ = l.release(true) // the reservation stands, and a hold that is not released expires
 	return given.String(), nil
+}
+
+// reserve makes a new reservation of the hold's names, or a new version of the one that it has resumed.
+func (h *hold) reserve(ctx context.Context, d time.Duration) (given *receipt, err error) {
+	// Rule version-for-each-try: two times under one token could not be told apart.
+	if h.version != 0 {
+		var claims []*claim
+		for _, l := range h.leases {
+			claims = append(claims, l.claim)
+		}
+		g, failed := h.client.quorum.propose(ctx, script.Raise, h.terms.ttl, h.version+1, claims)
+		if failed != nil {
+			return nil, cmp.Or(h.check(h.now()), errHoldMissing)
+		}
+		h.version = g.token
+	}
+	h.version = cmp.Or(h.version, h.token)
+	var fresh *reservation
+	if given = h.terms.receipt; given != nil {
+		err = h.reserved.change(ctx, h, d)
+	} else {
+		given = newReceipt(h.names())
+		fresh = &reservation{id: given.id(), token: h.version}
+		err = fresh.store(ctx, h, d, false)
+	}
+	// Rule detach-while-held: after a pause, a rival may have reserved the name too.
+	err = cmp.Or(h.check(h.now()), err)
+	if err != nil && fresh != nil {
+		fresh.finish(h, script.AllTokens)
+	}
+	return given, err
 }
 
 // Resume takes the lock that a receipt from [Lock.Detach] has reserved. It is an ordinary
@@ -71,8 +95,8 @@ func (c *Client) Resume(ctx context.Context, receipt string, opts ...Option) (*L
 	return c.lock(ctx, parsed.names, true, append(slices.Clip(opts), func(t *terms) { t.receipt = parsed }))
 }
 
-// A reservation is what a holder knows of one. Each Detach makes a new version, under
-// the holder's token.
+// A reservation is what a holder knows of one. Each Detach makes a new version, under a
+// token of the holder's.
 type reservation struct {
 	id     string // for a MinHold empty, as each name's is that of its hold
 	token  int64
@@ -161,7 +185,7 @@ func (res *reservation) change(ctx context.Context, h *hold, d time.Duration) er
 			return err
 		}
 	}
-	res.token = h.token
+	res.token = h.version
 	if h.terms.value != "" {
 		res.about = h.terms.about
 	}

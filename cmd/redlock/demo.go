@@ -177,7 +177,7 @@ func (d *demo) mishap(who string, ticket int, links []*testbed.Link) error {
 		d.nodes[4].Kill()
 		d.note(nil, ">> nodes 4 and 5 are killed; the other three are a majority")
 	case ticket == 8:
-		d.note(func() { d.wiped = time.Now() }, ">> node 4 returns blank; it may have forgotten a lock, so it does not vote yet")
+		d.note(func() { d.wiped = time.Now() }, ">> node 4 returns blank; it may have forgotten a lock, so it may not vote as it is")
 		return d.nodes[3].Restart()
 	case pause:
 		d.note(nil, ">> %s has read that ticket %d is next, and is paused until its lock has expired", who, ticket)
@@ -198,7 +198,7 @@ func (d *demo) readmit() {
 	}
 	d.mu.Unlock()
 	if first {
-		d.note(nil, ">> node 4 has waited out every lock that it could have known, and votes again")
+		d.note(nil, ">> node 4 has been given a copy of the locks and tokens, and votes again")
 	}
 }
 
@@ -217,7 +217,7 @@ func (o *outcome) promises() []promise {
 		{"each ticket was sold exactly once", len(o.sold) == demoTickets && len(slices.Compact(slices.Sorted(slices.Values(o.sold)))) == demoTickets},
 		{"no two valid holds overlapped", apart},
 		{"every token was above the one before", rising},
-		{"the blank node stayed out for a whole TTL, then came back", o.readmitted.Sub(o.wiped) >= demoTTL},
+		{"the blank node was recovered", o.readmitted.After(o.wiped)},
 		{"the paused holder's write was refused", o.refused > 0},
 	}
 }

@@ -58,7 +58,7 @@ func newShell(t *testing.T, serverArgs ...string) *shell {
 	s.nodes = testbed.ForTest(t, 3, serverArgs...)
 	s.env = append(s.env, "REDLOCK_NODES="+strings.Join(s.nodes.Addrs(), ","), fmt.Sprint("REDLOCK_MAX_TTL=", testTTL))
 	if len(serverArgs) == 0 {
-		s.until("redlock status --max-ttl 50ms")
+		s.expect("redlock nodes init", 0, "3 members, of which 3 vote")
 	}
 	return s
 }
@@ -201,7 +201,12 @@ func TestUsage(t *testing.T) {
 		"redlock run x":                                               `usage: redlock run`,
 		"redlock run x --":                                            `usage: redlock run`,
 		"redlock run x -n true":                                       `put flags before the name`,
-		"redlock run --wait 1 x true":                                 `unknown flag: --wait`,
+		"redlock run -u x true":                                       `unknown shorthand`,
+		"redlock acquire x":                                           `--for 30m`,
+		"redlock release":                                             `the receipt is empty`,
+		"redlock run --receipt rl1_hunter2 x true":                    `the receipt is damaged`,
+		"redlock nodes":                                               `usage: redlock nodes`,
+		"redlock run --node-timeout 1us x true":                       `--node-timeout is`,
 		"redlock run -w 1,5 x true":                                   `want seconds such as`,
 		"redlock run -w -1 x true":                                    `want seconds such as`,
 		"redlock run --ttl 1m x true":                                 `--ttl is 1m0s, above MaxTTL`,
@@ -213,7 +218,7 @@ func TestUsage(t *testing.T) {
 		"redlock status a b":                                          `usage: redlock status`,
 		"redlock status __redlock:meta":                               `reserved`,
 		"redlock status -nodes=redis://:hunter2@db1":                  `two dashes`,
-		"redlock run x -c 'echo hi'":                                  `write sh -c`,
+		"redlock run x -c echo hi":                                    `quote it`,
 		"redlock run --nodes $REDLOCK_NODES $REDLOCK_NODES echo ran":  `quote a list`,
 		"redlock run --nodes $REDLOCK_NODES, db2, db3 x true":         `quote a list`,
 		"redlock status --nodes=$REDLOCK_NODES, redis://:hunter2@db2": `quote a list`,
@@ -243,12 +248,12 @@ func TestStatusAndBreak(t *testing.T) {
 	addrs := s.nodes.Addrs()
 	s.expect(fmt.Sprintf("redlock status --nodes ' %s ,\n REDIS://%s\tvalkey://%s,' free", addrs[0], addrs[1], addrs[2]), 0,
 		`(?s)voting.*3 of 3 nodes vote.*1 more may fail.*"free" is free`)
-	s.expect("redlock status --nodes "+addrs[0]+" --nodes "+addrs[1], 0, "use an odd number")
+	s.expect("redlock status --nodes "+addrs[0]+" --nodes "+addrs[1], 1, "a member that this list lacks")
 
 	holder := s.hold(`--label "$(printf 'evil\033[2J\nlabel')" x`)
 	waiter := s.start("redlock run x true")
 	s.awaitWaiter()
-	out := s.expect("redlock status x", 0, `"x" is held by\n  evil\\x1b\[2J\\nlabel#\w+\nSince: .*\nExpires: .*\nWaiting: 1\n$`)
+	out := s.expect("redlock status x", 0, `"x" is held by\n  evil\\x1b\[2J\\nlabel#\w+\nSince: .*\nToken: .*\nExpires: .*\nWaiting: 1\nNext: .*\n$`)
 	var r report
 	if err := json.Unmarshal([]byte(s.expect("redlock status --json x", 0, "")), &r); err != nil ||
 		r.Spare != 1 || r.Lock.Waiters != 1 || !strings.HasPrefix(r.Lock.Holders[0], "evil\x1b[2J\nlabel#") {
@@ -270,13 +275,8 @@ func TestStatusAndBreak(t *testing.T) {
 
 func TestStatusExplainsEviction(t *testing.T) {
 	t.Parallel()
-	s := newShell(t, "--maxmemory", "64mb", "--maxmemory-policy", "volatile-lru")
-	s.until("redlock status")
-	s.hold("x")
-	if err := s.nodes[0].Evict(); err != nil {
-		t.Fatal(err)
-	}
-	s.expect("redlock status", exitFailure, `(?s)because it evicted keys.*Warning: .*set it to noeviction`)
+	s := newShell(t, "--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru")
+	s.expect("redlock status", exitNoQuorum, `(?s)is new or was wiped; .* to go.*Warning: .*may evict the ledger`)
 }
 
 func TestDemo(t *testing.T) {

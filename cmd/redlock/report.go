@@ -71,16 +71,13 @@ func (s seconds) String() string {
 }
 
 func newReport(s redlock.Status, err error) report {
-	r := report{Set: s.Set, Members: len(s.Unlisted), Unlisted: append([]string{}, s.Unlisted...), Quorum: s.Quorum, Warnings: []string{}}
+	r := report{Set: s.Set, Members: s.Members, Unlisted: append([]string{}, s.Unlisted...), Quorum: s.Quorum, Warnings: []string{}}
 	for _, n := range s.Nodes {
 		node := nodeReport{Addr: n.Addr, Voting: n.Voting, Stranger: n.Stranger, RoundTrip: seconds(n.RoundTrip.Seconds()), Quarantine: seconds(n.Quarantine.Seconds()), Holder: n.Holder}
 		if n.Voting {
 			r.Voting++
 		} else {
 			node.Error = n.Err.Error()
-		}
-		if !n.Stranger {
-			r.Members++
 		}
 		r.Nodes = append(r.Nodes, node)
 		for _, warning := range n.Warnings {

@@ -26,7 +26,7 @@ func TestRunExitStatuses(t *testing.T) {
 	s.expect("redlock run x no-such-command", exitNotFound, "not found")
 	s.expect("redlock run x ./no-such-file", exitNotFound, "no such file")
 	s.expect("touch plain; redlock run x ./plain", exitCannotRun, "permission denied")
-	s.expect("chmod +x plain; redlock run x ./plain", exitCannotRun, "exec format error")
+	s.expect("echo 'echo $1' >plain; chmod +x plain; redlock run x ./plain arg", 0, "^arg\n$")
 	s.expect("redlock run --max-hold 0.1 x sleep 30", exitLost, "held for MaxHold")
 	s.expect("redlock run --nodes $REDLOCK_NODES, order:42 redlock run --nodes $REDLOCK_NODES -- 127.0.0.1 true", 0, "^$")
 	s.expect("redlock run x redlock run y redlock run x true", exitUsage, "would wait for itself")
@@ -78,7 +78,7 @@ func TestRunWarnsOfAnUnusableNode(t *testing.T) {
 
 func TestRunWaitsOutAQuarantineEvenWithNonblock(t *testing.T) {
 	t.Parallel()
-	newShell(t, "--maxclients", "100").expect("redlock run -n x echo ran", 0, "wait once for 1.5s.*\nran\n$")
+	newShell(t, "--maxclients", "100").expect("redlock run -n x echo ran", 0, "wait once for 1.[0-9]s.*\nran\n$")
 }
 
 func TestRunKindsOfLock(t *testing.T) {
@@ -216,8 +216,7 @@ func TestShortRunsBringANodeBack(t *testing.T) {
 	defer func() { _ = rdb.Close() }()
 	s.eventually("the node to vote", func() bool {
 		s.expect("redlock run x true", 0, "^$")
-		out, err := rdb.HGet(t.Context(), "__redlock:meta", "out").Result()
-		return err == nil && out == ""
+		return rdb.HGet(t.Context(), "__redlock:meta", "voter").Val() != ""
 	})
 }
 

@@ -99,8 +99,8 @@ func (s *Set) noteStall(ctx context.Context, v *Survey) {
 // old majority has a voter, whose locks are copied, or a lost node that has waited, so
 // that its locks have expired.
 func (s *Set) foundAgain(ctx context.Context, v *Survey, waitOf func(*peer) time.Duration) error {
-	lost := v.evidence()
-	all := union(v.voters, lost)
+	all := slices.DeleteFunc(union(v.voters, v.evidence()), func(p *peer) bool { return p.Refusal != nil })
+	lost := common(v.lost, all)
 	settled := slices.DeleteFunc(slices.Clone(all), func(p *peer) bool { return p.Voter == "" && waitOf(p) > 0 })
 	if v.Record == nil || len(settled) < v.Record.Need() {
 		return v.Err()

@@ -104,8 +104,9 @@ func (r *repairer) step(v *Survey) (changed bool, pause time.Duration) {
 		if len(due) > 0 {
 			return w.recover(due)
 		}
-		r.spelled.Store(true)
-		return w.tidy()
+		err := w.tidy()
+		r.spelled.CompareAndSwap(false, err == nil)
+		return err
 	})
 	return err == nil, soon
 }
@@ -203,6 +204,10 @@ func (s *Set) AwaitVoters(ctx context.Context, stop <-chan struct{}, last error,
 		err := v.Err()
 		if err != nil && last != nil && ctx.Err() != nil {
 			return last
+		}
+		if err == nil && v.isUntidy(true) && !v.isUntidy(false) { // or it could not recover a node that failed at once
+			s.repairer.start(true)
+			s.repairer.await(ctx)
 		}
 		wait, possible := v.Wait()
 		if last = err; err == nil || errors.Is(err, script.ErrConfig) || (!persistent && (!possible || v.Votes())) {

@@ -135,7 +135,7 @@ func (v *Survey) floor() (floor int64) {
 
 // hasSuccessor reports whether the node was struck while alive, and another has its place.
 func (v *Survey) hasSuccessor(p *peer) bool {
-	return p.Why == script.Struck && v.Record.Places[p.place].Nonce != ""
+	return p.Why == script.Struck && !slices.Contains([]string{"", p.Nonce}, v.Record.Places[p.place].Nonce)
 }
 
 // isFirstUse reports whether a majority of the list answers, and nothing survives of any set.
@@ -152,8 +152,13 @@ func (v *Survey) isFirstUse() bool {
 
 // evidence returns the lost nodes that show that their places have lost data.
 func (v *Survey) evidence() []*peer {
-	// Rule struck-is-no-loss: the old side of a split brain would found the set again.
-	return slices.DeleteFunc(slices.Clone(v.lost), v.hasSuccessor)
+	return slices.DeleteFunc(slices.Clone(v.lost), func(p *peer) bool {
+		// Rule struck-is-no-loss: the old side of a split brain would found the set again.
+		struck := v.hasSuccessor(p)
+		// Rule evidence-at-address: a copy of a member, elsewhere, says nothing of the member.
+		elsewhere := !v.Record.Places[p.place].admits(p.addr, nil)
+		return struck || elsewhere
+	})
 }
 
 // waitOf returns how long until every lock that the node may have forgotten has

@@ -42,7 +42,13 @@ func (s *Set) write(ctx context.Context, v *Survey, peers []*peer, change func(*
 	}
 	// Rivals ask the same node first, so that they do not split the vote.
 	lease := 3 * s.cfg.Timeout
-	peers = slices.SortedFunc(slices.Values(peers), func(a, b *peer) int { return a.place - b.place })
+	order := func(p *peer) int {
+		if p.Refusal != nil { // it may refuse the promise too
+			return MaxNodes + p.place
+		}
+		return p.place
+	}
+	peers = slices.SortedFunc(slices.Values(peers), func(a, b *peer) int { return order(a) - order(b) })
 	if w.peers = promise(ctx, peers[:1], lease); len(w.peers) == 0 {
 		return errInterrupted
 	}

@@ -109,7 +109,6 @@ func schedulerLag() time.Duration {
 
 // watch fails what the node has not answered in time, and resends pending releases.
 func (n *Node) watch() {
-	// Rule allow-for-lag: a busy process would lose its locks, and blame the nodes.
 	lag := schedulerLag()
 	n.mu.Lock()
 	if n.closed {

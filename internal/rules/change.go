@@ -18,8 +18,6 @@ type change struct {
 	marker string
 	action action
 	code   string // in which $ stands for what it replaces
-
-	file, old string // of a luaEdit
 }
 
 type action uint8
@@ -38,9 +36,6 @@ func use(marker, code string) change { return change{marker: marker, action: usi
 
 // also runs other code before the statement.
 func also(marker, code string) change { return change{marker: marker, action: adding, code: code} }
-
-// luaEdit replaces text in a Lua file.
-func luaEdit(file, old, code string) change { return change{file: file, old: old, code: code} }
 
 var marker = regexp.MustCompile(`(?m)^\s*(?://|--) Rule ([a-z-]+):`)
 
@@ -146,12 +141,7 @@ func changesAt(name string) iter.Seq2[int, change] {
 var luaStatement = regexp.MustCompile(`-- Rule ([a-z-]+):.*\n(?:\s*--.*\n)*\s*(?:((?:else)?if )((?s:.*?))(\sthen\b)|(return |[\w., \[\]]+ = )?(.*))`)
 
 // changeLua returns a Lua file without one rule.
-func changeLua(name, source string, r rule) string {
-	for _, c := range r.changes {
-		if c.file == name {
-			source = strings.Replace(source, c.old, c.code, 1)
-		}
-	}
+func changeLua(source string, r rule) string {
 	return luaStatement.ReplaceAllStringFunc(source, func(text string) string {
 		part := luaStatement.FindStringSubmatch(text)
 		i := slices.IndexFunc(r.changes, func(c change) bool { return c.marker == part[1] })

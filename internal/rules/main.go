@@ -95,7 +95,7 @@ func (s scratch) prepare() error {
 	unused := map[string]bool{}
 	for _, r := range rules {
 		for _, c := range r.changes {
-			unused[c.marker] = c.marker != ""
+			unused[c.marker] = true
 		}
 	}
 	err := filepath.WalkDir(".", func(name string, entry fs.DirEntry, err error) error {
@@ -138,7 +138,7 @@ func (s scratch) test(number int, folder string, names ...string) (string, error
 		for _, name := range scripts {
 			source, err := os.ReadFile(name)
 			name = filepath.Base(name)
-			if err := errors.Join(err, s.write(filepath.Join(files, "lua", name), changeLua(name, string(source), rules[number]))); err != nil {
+			if err := errors.Join(err, s.write(filepath.Join(files, "lua", name), changeLua(string(source), rules[number]))); err != nil {
 				return "", err
 			}
 		}

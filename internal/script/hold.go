@@ -46,7 +46,7 @@ type Hold struct {
 // String names a hold for people: its label, and enough of its owner to tell
 // it from the other holds with that label.
 func (h Hold) String() string {
-	if h.Kind == Foreign {
+	if h.Kind == Foreign || len(h.Owner) != idLen {
 		return "another Redlock client"
 	}
 	label, _ := h.About.Split()

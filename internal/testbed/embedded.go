@@ -23,7 +23,7 @@ func Embedded(n int) Nodes {
 	for i := range nodes {
 		e := &embedded{gate: closedChannel()}
 		e.front = NewLink(e)
-		e.boot(nil, false)
+		e.boot(snapshot{}, false)
 		nodes[i] = e
 	}
 	return nodes
@@ -33,20 +33,28 @@ type embedded struct {
 	front *Link        // serves Addr
 	shift atomic.Int64 // of the clock
 
-	mu       sync.Mutex // guards the rest
-	run      *incarnation
-	gate     chan struct{}
-	frozen   bool
-	snapshot []savedKey
+	mu     sync.Mutex // guards the rest
+	run    *incarnation
+	gate   chan struct{}
+	frozen bool
+	saved  snapshot
 }
 
 // An incarnation is the server from one start to the next crash.
 type incarnation struct {
 	*miniredis.Miniredis
 	id      string
+	former  string // the id of the server whose data it started with
 	hasInfo atomic.Bool
 	refuses atomic.Bool // writes
 }
+
+type snapshot struct {
+	id   string
+	keys []savedKey
+}
+
+func (run *incarnation) snapshot() snapshot { return snapshot{run.id, dump(run.Miniredis)} }
 
 type savedKey struct {
 	expires time.Time // zero for never
@@ -58,15 +66,15 @@ type savedKey struct {
 
 var errDown = errors.New("connection refused")
 
-func (e *embedded) boot(keys []savedKey, hasInfo bool) {
-	run := &incarnation{Miniredis: miniredis.NewMiniRedis(), id: rand.Text()}
+func (e *embedded) boot(from snapshot, hasInfo bool) {
+	run := &incarnation{Miniredis: miniredis.NewMiniRedis(), id: rand.Text(), former: from.id}
 	run.hasInfo.Store(hasInfo)
 	run.ClockTTL(true)
 	if conn, err := run.Dial(); err == nil { // starts it without a listener
 		_ = conn.Close()
 	}
 	run.Server().SetPreHook(func(c *server.Peer, cmd string, args ...string) bool { return e.answer(run, c, cmd, args) })
-	for _, key := range keys {
+	for _, key := range from.keys {
 		key.restore(run.Miniredis)
 	}
 	e.mu.Lock()
@@ -86,7 +94,7 @@ func (e *embedded) answer(run *incarnation, c *server.Peer, cmd string, args []s
 	case cmd != "INFO":
 		return false
 	case run.hasInfo.Load():
-		c.WriteBulk(fmt.Sprintf("run_id:%s\r\nrole:master\r\nmaster_replid:%040[1]s\r\n", run.id))
+		c.WriteBulk(fmt.Sprintf("run_id:%s\r\nrole:master\r\nmaster_replid:%040[1]s\r\nmaster_replid2:%040s\r\n", run.id, run.former))
 	default:
 		c.WriteError(fmt.Sprintf("section (%s) is not supported", strings.Join(args, " ")))
 	}
@@ -123,16 +131,16 @@ func (e *embedded) Kill() {
 
 func (e *embedded) Restart() error {
 	e.Kill()
-	e.boot(nil, true)
+	e.boot(snapshot{}, true)
 	return nil
 }
 
 func (e *embedded) Save() error {
 	if run := e.current(); run != nil {
-		keys := dump(run.Miniredis)
+		keys := run.snapshot()
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		e.snapshot = keys
+		e.saved = keys
 	}
 	return nil
 }
@@ -140,7 +148,7 @@ func (e *embedded) Save() error {
 func (e *embedded) Restore() error {
 	e.Kill()
 	e.mu.Lock()
-	keys := e.snapshot
+	keys := e.saved
 	e.mu.Unlock()
 	e.boot(keys, true)
 	return nil
@@ -148,7 +156,7 @@ func (e *embedded) Restore() error {
 
 func (e *embedded) Promote() error {
 	if run := e.current(); run != nil {
-		keys := dump(run.Miniredis)
+		keys := run.snapshot()
 		e.Kill()
 		e.boot(keys, true)
 	}
@@ -163,7 +171,7 @@ func (e *embedded) Split() (Node, error) {
 	replica := &embedded{gate: closedChannel()}
 	replica.front = NewLink(replica)
 	replica.shift.Store(e.shift.Load())
-	replica.boot(dump(run.Miniredis), true)
+	replica.boot(run.snapshot(), true)
 	return replica, nil
 }
 

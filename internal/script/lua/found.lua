@@ -20,6 +20,8 @@ local claim, stalled, lease = unpack(redis.call('HMGET', KEYS[1], 'claim', 'stal
 local unclaimed = claim == '' and node.stamp == '' and (lease or 0) + 0 <= node.now
 if step == 'claim' and (unclaimed or claim == record) then
   redis.call('HSET', KEYS[1], 'claim', record, 'claimed', digits(node.now))
+  -- Rule claim-clears-promise: one to a writer of the lost set would fence the new record for ever.
+  redis.call('HDEL', KEYS[1], 'promise', 'writer', 'lease')
   raiseFloor(node, ARGV[5])
 elseif step == 'erase' and node.stamp == ARGV[1] then
   incarnate(node, 'blank', node.now)

@@ -32,8 +32,8 @@ end
 
 local function drop(record, entry)
   local old = entry.kind == 'v' and find(record, 'v', entry.id) or entry.kind ~= 'v' and holdOf(record, entry.id)
-  -- Rule drop-only-copies: a voter's own vote would be taken back.
-  if old and (node.voter == '' or old.copy == token) then
+  -- Rule drop-only-copies: a voter's own vote would be taken back. A copied reservation may have replaced its own.
+  if old and (node.voter == '' or (old.copy == token and old.kind ~= 'v')) then
     removeHold(record, old)
   end
 end

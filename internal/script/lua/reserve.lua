@@ -27,9 +27,10 @@ local function reserve(record, owner)
   if refused then
     return refused
   end
-  local old = find(record, 'v', id)
-  remove(record, old and old.token == token and old) -- the same holder may ask for another time
-  if not mergeReservation(node, record, version('v', ms)) then
+  local old = find(record, 'v')
+  if old and old.token + 0 > token + 0 then -- a later version stands for this one; a later holder's does not
+    return old.id ~= id and {'taken', old.expires - node.now, format(old)}
+  elseif not mergeReservation(node, record, version('v', ms)) then
     return 'broken'
   elseif void ~= '0' then
     -- Rule shortened-stays-short: a node that missed this would bring back the longer time.

@@ -123,7 +123,9 @@ local function guard(fields)
     voter = voter or '', stamp = stamp or '', top = top or '0', horizon = horizon or '0',
     seconds = time[1], micros = time[2], now = time[1] * 1000 + math.floor(time[2] / 1000),
   }
-  if format ~= '2' or voter == '' or info.err or not known or not string.find(info, known, 1, true) or not string.find(info, 'role:master', 1, true) then
+  -- Rule current-id: a promoted replica shows its master's id too, as master_replid2.
+  local unchanged = known and not info.err and string.find(info, 'master_replid:' .. known, 1, true)
+  if format ~= '2' or voter == '' or not unchanged or not string.find(info, 'role:master', 1, true) then
     node.error = examine(node, info, format, known)
   end
   return node, {unpack(meta, 7)}

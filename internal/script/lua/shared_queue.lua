@@ -173,7 +173,7 @@ local function advance(node, record, caller, byReader, token, handOff)
         end
       end
     elseif group ~= '0' then
-      if open and markFree(node, record, group, token) and not (caller and caller.kept) then
+      if open and markFree(node, record, group, token) then
         wakeForLastFree(record, group, caller)
       end
     elseif not writer then
