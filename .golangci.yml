@@ -6,7 +6,7 @@ linters:
     presets: [std-error-handling]
     rules:
       # The examples defer Unlock as users would.
-      - { path: example_test\.go, linters: [errcheck], source: "defer lock\\.Unlock" }
+      - { path: example_test\.go, linters: [errcheck], source: "defer \\w+\\.Unlock" }
 formatters:
   enable: [gofmt]
 issues:

@@ -279,3 +279,56 @@ func ExampleFence() {
 	// 15
 	// true
 }
+
+func ExampleClient_Watch() {
+	site := newSite()
+	defer site.close()
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	locks, address := site.host("web1"), "10.0.0.1:8080"
+	serve := func(ctx context.Context, _ int64) error { <-ctx.Done(); return nil }
+
+	var replica sync.WaitGroup
+	defer replica.Wait()
+	replica.Go(func() {
+		for ctx.Err() == nil {
+			err := locks.Do(ctx, "leader", serve, redlock.Value(address))
+			if errors.Is(err, redlock.ErrConfig) || errors.Is(err, redlock.ErrClosed) {
+				return
+			}
+		}
+	})
+
+	follow := func(address string, _ int64) {
+		if address != "" {
+			fmt.Println("the leader is at", address)
+			stop()
+		}
+	}
+	for leader, err := range locks.Watch(ctx, "leader") {
+		if err == nil {
+			follow(leader.Value, leader.Token) // both are zero while nobody leads
+		}
+	}
+	// Output: the leader is at 10.0.0.1:8080
+}
+
+func ExampleLock_Detach() {
+	site := newSite()
+	defer site.close()
+	ctx, web, worker := context.Background(), site.host("web"), site.host("worker")
+
+	lock, err := web.Lock(ctx, "export:7")
+	check(err)
+	defer lock.Unlock() // does nothing once it is detached
+	receipt, err := lock.Detach(ctx, 10*time.Minute)
+	check(err)
+
+	// Minutes later, in another process:
+	resumed, err := worker.Resume(ctx, receipt)
+	check(err)
+	defer resumed.Unlock() // ends the reservation
+
+	fmt.Println(resumed.Name(), resumed.Token() > lock.Token())
+	// Output: export:7 true
+}

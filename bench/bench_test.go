@@ -36,7 +36,7 @@ func quickRun(t *testing.T, s settings) (r report) {
 func TestEveryRedisContenderRuns(t *testing.T) {
 	testbed.ForTest(t, 0)
 	who := []string{ours.name, borrowed.name, plain.name, pipelined.name, duplex.name, onRueidis.name, limit.name}
-	if rows := quickRun(t, settings{only: []string{"Throughput"}, contenders: who}).Tables[0].Rows; len(rows) != 3*len(who) {
+	if rows := quickRun(t, settings{only: []string{"Throughput"}, contenders: who}).Tables[0].Rows; len(rows) != 5*len(who) {
 		t.Fatalf("%d rows", len(rows))
 	}
 }

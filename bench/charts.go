@@ -20,7 +20,7 @@ func (r *report) draw(dir string) (err error) {
 	}{
 		{"throughput.svg", "throughput", "512 callers", "Lock and unlock pairs a second, 512 callers (more is better)", pairs},
 		{"latency.svg", "throughput", "1 caller", "Median time to acquire in ms, 1 caller (less is better)", p50},
-		{"contention.svg", "contention", "16 clients", "p99 wait in ms, 16 clients on one name (less is better)", p99},
+		{"contention.svg", "contention", "16 clients on one name, 1ms hold", "p99 wait in ms, 16 clients on one name (less is better)", p99},
 	} {
 		i := slices.IndexFunc(r.Tables, func(t *table) bool { return t.Name == chart.table })
 		if i < 0 {

@@ -66,6 +66,9 @@ func adapt(c *redlock.Client, alsoClose []*redis.Client) client {
 
 func openRedlock(t *trial) (client, error) {
 	cfg := config()
+	if t.maxWait > 0 {
+		cfg.MaxTTL = 2 * time.Second
+	}
 	if t.countRounds {
 		cfg.OnEvent = func(e redlock.Event) {
 			if e.Kind == redlock.EventAcquired && e.Rounds > 1 {
@@ -74,7 +77,18 @@ func openRedlock(t *trial) (client, error) {
 		}
 	}
 	c, err := redlock.Dial(context.Background(), t.addrs, cfg)
-	return adapt(c, nil), err
+	if t.slots == 0 {
+		return adapt(c, nil), err
+	}
+	semaphore, slots := adapt(c, nil), t.slotNames()
+	semaphore.lock = func(ctx context.Context, _ string) (func() error, error) {
+		l, err := c.LockAny(ctx, slots)
+		if err != nil {
+			return nil, err
+		}
+		return l.Unlock, nil
+	}
+	return semaphore, err
 }
 
 func openBorrowed(t *trial) (client, error) {
@@ -100,6 +114,10 @@ func adaptRedsync(pools []redsyncredis.Pool, closeAll func(), opts ...redsync.Op
 }
 
 func openRedsync(t *trial) (client, error) {
+	if t.cluster {
+		rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: t.addrs})
+		return adaptRedsync([]redsyncredis.Pool{goredis.NewPool(rdb)}, func() { _ = rdb.Close() }), nil
+	}
 	clients := t.connect()
 	var pools []redsyncredis.Pool
 	for _, rdb := range clients {
@@ -126,10 +144,13 @@ func openPipelined(options *redis.AutoPipelineOptions) func(*trial) (client, err
 func openRueidis(t *trial) (client, error) {
 	var clients []rueidis.Client
 	var pools []redsyncredis.Pool
-	for _, opt := range t.options() {
+	for i, opt := range t.options() {
+		if t.cluster && i > 0 { // the first finds the rest
+			break
+		}
 		c, err := rueidis.NewClient(rueidis.ClientOption{
 			InitAddress: []string{opt.Addr}, Username: opt.Username, Password: opt.Password, SelectDB: opt.DB, TLSConfig: opt.TLSConfig,
-			ForceSingleClient: true, DisableCache: true,
+			ForceSingleClient: !t.cluster, DisableCache: true,
 		})
 		if err != nil {
 			return client{}, err

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -110,6 +111,81 @@ var features = []feature{
 	{"%d waiters for one name, all served", []int{10, 100, 1000, 10_000}, func(w *workshop, n int) (job, finish func() error, err error) {
 		name := freshNames(1)[0]
 		return func() error { return together(n, func(int) error { return w.c.Do(w.ctx, name, nothing) }) }, nil, nil
+	}},
+	{"Detach, Resume and Unlock, %d at once", []int{1, 100, 1000}, func(w *workshop, n int) (job, finish func() error, err error) {
+		names := freshNames(n)
+		return func() error {
+			return together(n, func(i int) error {
+				l, err := w.c.Lock(w.ctx, names[i])
+				if err != nil {
+					return err
+				}
+				receipt, err := l.Detach(w.ctx, time.Second)
+				if err != nil {
+					return err
+				}
+				return release(w.other.Resume(w.ctx, receipt))
+			})
+		}, nil, nil
+	}},
+	{"List of %d holds", []int{100, 1000, 10_000}, func(w *workshop, n int) (job, finish func() error, err error) {
+		group, locks := freshNames(1)[0]+":", make([]*redlock.Lock, n)
+		err = together(n, func(i int) (err error) {
+			locks[i], err = w.other.Lock(w.ctx, group+strconv.Itoa(i))
+			return err
+		})
+		return func() error {
+			missing := n
+			for _, err := range w.c.List(w.ctx, group) {
+				if missing--; err != nil {
+					return err
+				}
+			}
+			if missing != 0 {
+				return fmt.Errorf("%d were missed", missing)
+			}
+			return nil
+		}, func() error { return together(n, func(i int) error { return locks[i].Unlock() }) }, err
+	}},
+	{"Watch, until %d have seen a new Value", []int{1, 10, 100}, func(w *workshop, n int) (job, finish func() error, err error) {
+		name := freshNames(1)[0]
+		var ready, told sync.WaitGroup
+		ready.Add(n)
+		for range n {
+			told.Go(func() {
+				isReady := sync.OnceFunc(ready.Done)
+				for s, err := range w.c.Watch(w.ctx, name) {
+					if isReady(); err != nil || s.Value != "" {
+						return
+					}
+				}
+			})
+		}
+		ready.Wait()
+		var l *redlock.Lock
+		return func() (err error) {
+			if l, err = w.other.Lock(w.ctx, name, redlock.Value("leader")); err == nil {
+				told.Wait()
+			}
+			return err
+		}, func() error { return release(l, nil) }, nil
+	}},
+	{"Shutdown with %d holders", []int{10, 100, 1000}, func(w *workshop, n int) (job, finish func() error, err error) {
+		c, err := redlock.Dial(w.ctx, w.addrs, config())
+		if names := freshNames(n); err == nil {
+			err = together(n, func(i int) error {
+				l, err := c.Lock(w.ctx, names[i])
+				if err == nil {
+					context.AfterFunc(l.Context(), func() { _ = l.Unlock() })
+				}
+				return err
+			})
+		}
+		return func() error { return c.Shutdown(w.ctx) }, nil, err
+	}},
+	{"RemoveNode and AddNode with %d holds", []int{100, 1000}, func(w *workshop, n int) (job, finish func() error, err error) {
+		l, err := w.other.LockAll(w.ctx, freshNames(n))
+		return func() error { return errors.Join(w.c.RemoveNode(w.ctx, w.addrs[4]), w.c.AddNode(w.ctx, w.addrs[4])) }, l.Unlock, err
 	}},
 	{"Fence, watching and writing %d", []int{1, 10, 100, 1000}, func(w *workshop, n int) (job, finish func() error, err error) {
 		keys := freshNames(n)

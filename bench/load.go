@@ -2,7 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"runtime"
+	"runtime/metrics"
 	"slices"
 	"strconv"
 	"sync"
@@ -11,6 +14,8 @@ import (
 
 	"github.com/HdrHistogram/hdrhistogram-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/redlock/redlock"
 )
 
 const (
@@ -23,12 +28,16 @@ type load struct {
 	title       string
 	contenders  []contender
 	nodes       int             // default 5
+	onCluster   bool            // instead: a cluster of three masters
 	delays      []time.Duration // of the links, if there are any
 	fault       func(*servers)  // happens once the clients are warm
 	clients     int             // default 1
 	callers     int             // of each client, each starting as its last call ends
 	rate        int             // instead of callers: calls a second, started on time whatever the others do
 	hold        time.Duration   // if set, all want one name and hold it for this long
+	slots       int             // if set, they want any one of this many names instead
+	maxWait     time.Duration   // if set, a call gives up after this long, and 100 other locks are held meanwhile
+	repeats     int             // if set, at most this many
 	windows     int             // length of a measurement; default 1
 	countRounds bool
 }
@@ -43,6 +52,9 @@ type sample struct {
 	HeapMB         float64 // live at the end, above the start
 	Unevenness     float64 // the largest client's share over the smallest's
 	FirstRound     float64 // percent of tokens
+	InUse          float64 // percent of the slots
+	PeakMB         float64 // of heap and stacks
+	Lost           float64 // of the locks that were held meanwhile
 	Errors, Hung   int64
 }
 
@@ -60,6 +72,7 @@ type meter struct {
 	errors, busy atomic.Int64
 	pairs        []atomic.Int64 // by client, ended before end
 	late         atomic.Int64   // ended after
+	heldFor      atomic.Int64   // the sum of the holds, up to end
 
 	mu    sync.Mutex // guards waits
 	waits *hdrhistogram.Histogram
@@ -82,18 +95,32 @@ func (t *trial) pair(ctx context.Context, m *meter, c client, index int, due tim
 	if t.hold == 0 {
 		name = strconv.FormatInt(lastName.Add(1), 10)
 	}
+	if t.maxWait > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, t.maxWait)
+		defer cancel()
+	}
 	unlock, err := c.lock(ctx, name)
 	waited := time.Since(due)
 	m.mu.Lock()
 	_ = m.waits.RecordValue(waited.Microseconds())
 	m.mu.Unlock()
 	if err == nil {
-		if t.hold > 0 {
+		m.heldFor.Add(int64(max(min(t.hold, time.Until(m.end)), 0)))
+		switch {
+		case t.slots > 0:
+			time.Sleep(t.hold)
+		case t.hold < 100*time.Microsecond: // too short to sleep for
+			for end := time.Now().Add(t.hold); t.hold > 0 && time.Now().Before(end); {
+				continue
+			}
+		default:
 			sleepExactly(t.hold)
 		}
 		err = unlock()
 	}
 	switch {
+	case err != nil && t.maxWait > 0 && unlock == nil: // turned away, as it should be
 	case err != nil:
 		m.errors.Add(1)
 	case time.Now().Before(m.end):
@@ -138,7 +165,7 @@ func (t *trial) drive(ctx context.Context, clients []client, d time.Duration) *m
 		at := due
 		start(func(ctx context.Context) { t.pair(ctx, m, clients[0], 0, at) })
 	}
-	waitUntil(m.end.Add(hung), wg.Wait)
+	waitUntil(m.end.Add(hung+2*t.hold), wg.Wait)
 	return m
 }
 
@@ -195,8 +222,14 @@ func (t *trial) measure(c contender) (sample, error) {
 		cpu = t.cpu
 	}
 	t.secondRounds.Store(0)
+	lost, err := t.holdOthers(ctx, clients[0])
+	if err != nil {
+		return sample{}, err
+	}
 	before, cpuBefore := memory(), cpu()
+	peak := t.watchMemory()
 	m := t.drive(ctx, clients, window)
+	peakMB := peak()
 	cpuAfter, after := cpu(), memory()
 
 	var shares []float64
@@ -213,7 +246,8 @@ func (t *trial) measure(c contender) (sample, error) {
 		HeapMB:     max(float64(after.HeapAlloc+after.StackInuse)-float64(before.HeapAlloc+before.StackInuse), 0) / 1e6,
 		Unevenness: slices.Max(shares) / max(slices.Min(shares), 1),
 		FirstRound: 100 - 100*float64(t.secondRounds.Load())/all,
-		Errors:     m.errors.Load(), Hung: m.busy.Load(),
+		InUse:      100 * float64(m.heldFor.Load()) / float64(window) / float64(max(t.slots, 1)), PeakMB: peakMB, Lost: lost(),
+		Errors: m.errors.Load(), Hung: m.busy.Load(),
 	}, nil
 }
 
@@ -221,4 +255,48 @@ func bytesAllocated() uint64 {
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	return stats.TotalAlloc
+}
+
+func (t *trial) slotNames() (names []string) {
+	for i := range t.slots {
+		names = append(names, fmt.Sprint("slot:", i))
+	}
+	return names
+}
+
+// holdOthers takes the locks that an overload must not cost. Its result unlocks them and counts the lost.
+func (t *trial) holdOthers(ctx context.Context, c client) (lost func() float64, err error) {
+	var unlocks []func() error
+	for i := 0; i < 100 && t.maxWait > 0 && err == nil; i++ {
+		var unlock func() error
+		unlock, err = c.lock(ctx, freshNames(1)[0])
+		unlocks = append(unlocks, unlock)
+	}
+	return func() (count float64) {
+		for _, unlock := range unlocks {
+			if errors.Is(unlock(), redlock.ErrLost) {
+				count++
+			}
+		}
+		return count
+	}, err
+}
+
+// watchMemory samples the heap and stacks of a heavy load. Its result stops that and returns the peak in MB.
+func (t *trial) watchMemory() (peak func() float64) {
+	var most uint64
+	var sampler sync.WaitGroup
+	ctx, stop := context.WithCancel(context.Background())
+	sampler.Go(func() {
+		samples := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+		for ; (t.slots > 0 || t.maxWait > 0) && ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+			metrics.Read(samples)
+			most = max(most, samples[0].Value.Uint64()+samples[1].Value.Uint64())
+		}
+	})
+	return func() float64 {
+		stop()
+		sampler.Wait()
+		return float64(most) / 1e6
+	}
 }

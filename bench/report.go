@@ -54,6 +54,9 @@ var (
 	nodeCPU    = column{"node µs/pair", func(s sample) float64 { return s.NodeCPU }}
 	heap       = column{"memory growth MB", func(s sample) float64 { return s.HeapMB }}
 	unevenness = column{"largest/smallest share", func(s sample) float64 { return s.Unevenness }}
+	inUse      = column{"slots in use %", func(s sample) float64 { return s.InUse }}
+	peakMemory = column{"peak MB", func(s sample) float64 { return s.PeakMB }}
+	locksLost  = column{"held locks lost", func(s sample) float64 { return s.Lost }}
 	firstRound = column{"first round %", func(s sample) float64 { return s.FirstRound }}
 )
 

@@ -15,12 +15,16 @@ type scenario struct {
 func scenarios() []scenario {
 	return []scenario{
 		{"throughput", (*bench).throughput},
-		{"nodes", (*bench).nodeCounts},
+		{"one", (*bench).oneNode},
+		{"cluster", (*bench).cluster},
 		{"rate", (*bench).fixedRate},
 		{"links", (*bench).slowLinks},
 		{"tokens", (*bench).tokens},
 		{"faults", (*bench).faults},
 		{"contention", (*bench).contention},
+		{"crowd", (*bench).crowd},
+		{"semaphore", (*bench).semaphore},
+		{"overload", (*bench).overload},
 		{"features", (*bench).features},
 		{"held", (*bench).held},
 	}
@@ -40,20 +44,59 @@ func plural(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-func (b *bench) throughput() error {
-	var loads []load
-	for _, callers := range []int{1, 64, 512} {
-		loads = append(loads, load{title: plural(callers, "caller"), callers: callers, contenders: append(redisLocks, borrowed, etcdMutex, limit)})
+// distinct returns the loads on distinct names, each like the model.
+func distinct(model load) (loads []load) {
+	for _, size := range []struct{ clients, callers int }{{1, 1}, {16, 1}, {1, 8}, {1, 64}, {1, 512}} {
+		model.title, model.clients, model.callers = plural(size.callers, "caller"), size.clients, size.callers
+		if size.clients > 1 {
+			model.title = fmt.Sprintf("%d clients, 1 caller each", size.clients)
+		}
+		loads = append(loads, model)
 	}
-	return b.compare("throughput", "Distinct names", []column{pairs, p50, p99, p999, allocs, nodeCPU}, loads...)
+	return loads
 }
 
-func (b *bench) nodeCounts() error {
+func handOffs(model load, hold time.Duration) load {
+	model.title, model.clients, model.callers, model.hold, model.windows = fmt.Sprintf("16 clients on one name, %v hold", hold), 16, 1, hold, 2
+	return model
+}
+
+func (b *bench) throughput() error {
+	loads := distinct(load{contenders: append(redisLocks, borrowed, etcdMutex, limit)})
+	return b.compare("throughput", "Distinct names, five nodes", []column{pairs, p50, p99, allocs, nodeCPU}, loads...)
+}
+
+func (b *bench) oneNode() error {
+	model := load{nodes: 1, contenders: []contender{ours, plain, duplex, onRueidis}}
+	return b.compare("one", "One node", []column{pairs, p50, p99}, append(distinct(model), handOffs(model, time.Millisecond))...)
+}
+
+func (b *bench) cluster() error {
+	model := load{onCluster: true, contenders: []contender{ours, plain, onRueidis}}
+	return b.compare("cluster", "A cluster of three masters, where redsync asks one and redlock all three", []column{pairs, p50, p99}, append(distinct(model), handOffs(model, time.Millisecond))...)
+}
+
+func (b *bench) crowd() error {
+	who := []contender{ours}
+	return b.compare("crowd", "One name, held for 1 ms, as the queue grows", []column{pairs, p99},
+		load{title: "20 clients", clients: 20, callers: 1, hold: time.Millisecond, windows: 4, repeats: 3, contenders: who},
+		load{title: "1,000 clients", clients: 1000, callers: 1, hold: time.Millisecond, windows: 12, repeats: 1, contenders: who})
+}
+
+func (b *bench) semaphore() error {
+	const hold = 500 * time.Millisecond
+	who := []contender{ours}
+	return b.compare("semaphore", "LockAny, with holds of 500 ms", []column{inUse, pairs, p99, peakMemory},
+		load{title: "100 slots, 200 clients", clients: 200, callers: 1, slots: 100, hold: hold, windows: 15, repeats: 1, contenders: who},
+		load{title: "1,000 slots, 2,000 callers in 20 clients", clients: 20, callers: 100, slots: 1000, hold: hold, windows: 15, repeats: 1, contenders: who})
+}
+
+func (b *bench) overload() error {
 	var loads []load
-	for _, n := range []int{1, 3, 5, 7} {
-		loads = append(loads, load{title: plural(n, "node"), nodes: n, callers: 64, contenders: []contender{ours, pipelined, duplex}})
+	for _, callers := range []int{500, 5000, 50_000} {
+		loads = append(loads, load{title: number(float64(callers)) + " callers", callers: callers, maxWait: 200 * time.Millisecond, windows: 8, repeats: 1, contenders: []contender{ours}})
 	}
-	return b.compare("nodes", "Number of nodes, 64 callers", []column{pairs, p50, p99, p999}, loads...)
+	return b.compare("overload", "Overload: calls give up after 200 ms, while 100 locks with a TTL of 2 s are held", []column{pairs, locksLost, peakMemory}, loads...)
 }
 
 func (b *bench) fixedRate() error {
@@ -87,8 +130,10 @@ func (b *bench) faults() error {
 }
 
 func (b *bench) contention() error {
-	return b.compare("contention", "One name, held for 1 ms", []column{pairs, p50, p99, p999, unevenness},
-		load{title: "16 clients", clients: 16, callers: 1, hold: time.Millisecond, windows: 4, contenders: []contender{ours, plain, etcdMutex}})
+	model := load{contenders: []contender{ours, plain, onRueidis, etcdMutex}}
+	slow := load{title: "8 clients on 2 ms links, 1ms hold", delays: slices.Repeat([]time.Duration{2 * time.Millisecond}, 5), clients: 8, callers: 1,
+		hold: time.Millisecond, windows: 2, contenders: []contender{ours, plain, onRueidis}}
+	return b.compare("contention", "Hand-offs, five nodes", []column{pairs, p50, p99, unevenness}, handOffs(model, time.Millisecond), handOffs(model, 10*time.Microsecond), slow)
 }
 
 // yours runs on the user's own servers.
@@ -118,6 +163,9 @@ func (b *bench) serversFor(l load) (*servers, error) {
 	if b.nodes != nil {
 		return useServers(b.nodes)
 	}
+	if l.onCluster {
+		return startCluster()
+	}
 	return startServers(cmp.Or(l.nodes, 5), l.delays)
 }
 
@@ -137,11 +185,12 @@ func (b *bench) interleave(t *table, l load) error {
 		}
 	}
 	rows := make([]row, len(l.contenders))
-	for repeat := range b.repeats {
+	repeats := min(b.repeats, cmp.Or(l.repeats, b.repeats))
+	for repeat := range repeats {
 		for turn := range l.contenders {
 			i := (turn + repeat) % len(rows)
 			c, on := l.contenders[i], shared
-			b.progress(fmt.Sprintf("%s, %s, %d of %d", l.title, c.name, repeat+1, b.repeats))
+			b.progress(fmt.Sprintf("%s, %s, %d of %d", l.title, c.name, repeat+1, repeats))
 			if l.fault != nil {
 				if on, err = b.serversFor(l); err != nil {
 					return err

@@ -25,10 +25,11 @@ func config() *redlock.Config {
 
 // servers is the set of nodes that a measurement runs on.
 type servers struct {
-	addrs []string        // for the contenders, through the links if there are any
-	admin []*redis.Client // past the links
-	nodes testbed.Nodes   // nil for the user's own
-	links []*testbed.Link
+	addrs   []string        // for the contenders, through the links if there are any
+	admin   []*redis.Client // past the links
+	nodes   testbed.Nodes   // nil for the user's own
+	links   []*testbed.Link
+	cluster bool // the nodes are the masters of one
 }
 
 // startServers starts n real servers, behind links with the delays if there are any.
@@ -37,6 +38,22 @@ func startServers(n int, delays []time.Duration) (*servers, error) {
 	if err != nil {
 		return nil, err
 	}
+	return adopt(nodes, delays)
+}
+
+func startCluster() (*servers, error) {
+	nodes, err := testbed.Cluster(false)
+	if err != nil {
+		return nil, err
+	}
+	s, err := adopt(nodes, nil)
+	if err == nil {
+		s.cluster = true
+	}
+	return s, err
+}
+
+func adopt(nodes testbed.Nodes, delays []time.Duration) (*servers, error) {
 	s, err := useServers(nodes.Addrs())
 	if err != nil {
 		nodes.Close()
@@ -51,27 +68,17 @@ func startServers(n int, delays []time.Duration) (*servers, error) {
 	return s, nil
 }
 
-// useServers gets servers through their first quarantine. A short one is safe,
-// as nothing else holds locks under the prefix.
+// useServers founds the set without its wait. That is safe, as nothing else holds locks under the prefix.
 func useServers(addrs []string) (*servers, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
-	cfg := config()
-	cfg.MaxTTL = 50 * time.Millisecond
-	c, err := redlock.Dial(ctx, addrs, cfg)
+	c, err := redlock.Open(addrs, config())
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = c.Close() }()
-	for {
-		status, err := c.Inspect(ctx, "")
-		if err != nil {
-			return nil, err
-		}
-		if !slices.ContainsFunc(status.Nodes, func(n redlock.NodeStatus) bool { return !n.Voting && n.RoundTrip > 0 }) {
-			break
-		}
-		time.Sleep(10 * time.Millisecond)
+	if err := c.Init(ctx); err != nil {
+		return nil, err
 	}
 	s := &servers{addrs: addrs}
 	s.admin = s.connect()
@@ -79,8 +86,11 @@ func useServers(addrs []string) (*servers, error) {
 }
 
 // options returns go-redis's default options for each node.
-func (s *servers) options() []*redis.Options {
-	options, _ := node.ParseAddresses(s.addrs) // Dial has accepted them
+func (s *servers) options() (options []*redis.Options) {
+	addrs, _ := node.ParseAddresses(s.addrs) // Open has accepted them
+	for _, a := range addrs {
+		options = append(options, a.Options)
+	}
 	return options
 }
 

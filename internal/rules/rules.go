@@ -3,7 +3,7 @@ package main
 var rules = []rule{
 	// Holds.
 	{"Every attempt has a fresh owner", "TestLateDropSparesTheNextAttempt", []change{skip("fresh-owner"), use("released-owner", "false")}},
-	{"Only Unlock releases a granted hold", "TestMaxHold", []change{also("loss-does-not-release", "h.startRelease(nil, 0)")}},
+	{"Only Unlock releases a granted hold", "TestMaxHold", []change{also("loss-does-not-release", "h.startRelease(nil, now.mono)")}},
 	{"Unlock first brings Until back to now", "TestUnlockEndsValidityFirst", []change{use("unlock-ends-validity", "false")}},
 	{"Reentrant handles are released by the last Unlock", "TestReentrant", []change{use("last-unlock-releases", "false")}},
 	{"Validity ends when the wall clock says so", "TestValidityEndsByEitherClock", []change{use("wall-clock", "0")}},
@@ -40,7 +40,7 @@ var rules = []rule{
 	{"A client's own leftover is no holder", "TestFreeLockIsNeverRefused", []change{skip("own-leftover")}},
 	{"Break refuses renewals on every node", "internal/script/TestBrokenHoldIsRefusedWhereItNeverWas", []change{skip("broken-stays-broken")}},
 	{"Break keeps rivals out until the expiry", "TestInspectAndBreakAHungHolder", []change{use("break-keeps-others-out", "removeHold(record, hold)")}},
-	{"Break's markers outlast the hold", "TestBreakOutlastsTheHoldOnANodeThatMissedRenewals", []change{also("break-outlasts-hold", "in.quorum.maxTTL = time.Millisecond"), use("break-outlasts-hold", "0")}},
+	{"Break's markers outlast the hold", "TestBreakOutlastsTheHoldOnANodeThatMissedRenewals", []change{also("break-outlasts-hold", "in.quorum.maxTTL = 1"), use("break-outlasts-hold", "0")}},
 	{"A client renews once it can hear of breaks", "TestBreakReachesANewClient", []change{skip("renew-on-subscribing")}},
 
 	// Connections and load.
