@@ -1,5 +1,5 @@
 // Package redlock provides distributed locks on a majority of independent Redis
-// servers, with fencing tokens that only rise and fair waiting.
+// servers or on a Redis Cluster, with fencing tokens that only rise and fair waiting.
 //
 //	locks, err := redlock.Dial(ctx, []string{"db1", "db2", "db3"}, nil)
 //	...
@@ -13,9 +13,10 @@
 // # Promises
 //
 // Two conflicting holders are never both before their [Lock.Until], even if
-// messages are lost or late, processes pause, or any number of nodes restart and
-// forget. A node that may have forgotten does not vote for [Config.MaxTTL], so
-// the first use of new nodes waits that long once.
+// messages are lost or late, processes pause, keys are evicted, or any number of
+// nodes restart and forget. A node that may have forgotten votes again once the
+// others' locks are copied to it. New nodes wait once for [Config.MaxTTL], unless
+// [Client.Init] is called.
 //
 // A name's tokens are unique, and each is above every token returned before its
 // call began. No lock can stop a paused holder from waking up and writing, so
@@ -24,8 +25,8 @@
 // Waiters are served in order of arrival, across processes, while a majority of
 // the nodes can be reached.
 //
-// These assume that all clients list the same nodes and MaxTTL, and that the
-// nodes' clocks do not jump forward. The file docs/guarantees.md has the details.
+// These assume above all that the nodes' clocks do not jump forward. The file
+// docs/guarantees.md has the details.
 //
 // # Kinds of lock
 //
@@ -33,6 +34,8 @@
 // [Shared] makes a reader, [Client.LockAny] a semaphore, and [Client.LockAll]
 // takes several names at once. [MinHold] runs a job once on many hosts,
 // [MaxHold] ends a holder that hangs, and [Reentrant] lets calls nest.
+// [Lock.Detach] passes a lock to another process, and [Value] with [Client.Watch]
+// elects a leader.
 //
 // To test code that uses locks, see the redlocktest package.
 package redlock

@@ -31,7 +31,7 @@ func TestManualQuotesTestedCode(t *testing.T) {
 	}
 	squeeze := func(text string) string { return strings.Join(strings.Fields(text), " ") }
 	var tested string
-	for _, code := range readAll(t, "example_test.go", "redlocktest/*_test.go", "integration/*_test.go") {
+	for _, code := range readAll(t, "example_test.go", "redlocktest/*_test.go", "integration/*_test.go", "contrib/*/*_test.go") {
 		tested += squeeze(code)
 	}
 	blocks := 0

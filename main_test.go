@@ -396,11 +396,13 @@ func (p *peer) onFirst(kind string, fate testbed.Fate, nodes ...int) {
 	}
 }
 
-// countCalls counts the script calls that reach node 0 from now on.
-func (p *peer) countCalls() *atomic.Int64 {
+// countCalls counts the calls of some scripts, or of all, that reach node 0 from now on.
+func (p *peer) countCalls(scripts ...string) *atomic.Int64 {
 	var n atomic.Int64
-	p.set(testbed.Faults{Script: func([]string) testbed.Fate {
-		n.Add(1)
+	p.set(testbed.Faults{Script: func(args []string) testbed.Fate {
+		if len(scripts) == 0 || slices.Contains(scripts, script.NameOf(args[1])) {
+			n.Add(1)
+		}
 		return testbed.Fate{}
 	}}, 0)
 	return &n

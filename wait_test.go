@@ -466,7 +466,7 @@ func TestWaitersDoNotWakeEachOtherForEver(t *testing.T) {
 			holder, p := b.warm(longTTL), b.crowd(2, longTTL)
 			holder.cut(0) // node 0 stays free, so each attempt takes it and gives it back
 			l := holder.take("x")
-			calls := p[0].countCalls()
+			calls := p[0].countCalls("acquire", "release")
 			for _, w := range p {
 				w.set(testbed.Faults{Delay: 2 * time.Millisecond}, 1, 2)
 				w.begin("x", mode)
