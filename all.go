@@ -11,15 +11,10 @@ import (
 // sorts after all those it has, so no two calls can wait for each other. Between
 // waits it tries as many names at once as recent luck suggests.
 func takeAll(caller context.Context, r *request, h *hold) *failure {
-	// Callers that wait for room do so before they take any memory.
-	if !r.enter(caller, len(r.names)) {
-		return overloaded
-	}
 	claims := make([]*claim, len(r.names))
 	for i, name := range r.names {
 		claims[i] = r.newClaim(name)
 	}
-	r.admitted = len(claims)
 	ctx, cancel := context.WithCancelCause(caller)
 	defer cancel(nil)
 	h.cancelOnLoss(cancel)

@@ -19,9 +19,11 @@ import (
 // point each waiter to one, so only the first waiter ever looks through them all.
 type anyName struct {
 	request  *request
-	group    string     // the id of its queue; made on first need
-	next     string     // the name to try next, if one is likely to be free
-	queued   *claim     // the last to be refused with a place in the queue
+	group    string // the id of its queue; made on first need
+	next     string // the name to try next, if one is likely to be free
+	pointed  bool   // a node has said so
+	queued   *claim // the last to be refused with a place in the queue
+	won      *members.Round
 	refusals []*failure // of the latest try
 }
 
@@ -33,6 +35,8 @@ const (
 	lookPerName = 2 * time.Millisecond
 	// mostHints is how many a try follows, as each may be out of date.
 	mostHints = 3
+	// stragglers is how long after a majority the other nodes usually answer.
+	stragglers = 5 * time.Millisecond
 )
 
 func newAnyName(r *request) *anyName { return &anyName{request: r} }
@@ -49,14 +53,17 @@ func (a *anyName) try(ctx context.Context, w script.Waiter) (won win, failed *fa
 	name := cmp.Or(a.next, r.names[rand.N(len(r.names))])
 	var told advice
 	for hints := 0; name != "" && hints < mostHints; hints++ {
-		if won, failed = a.attempt(ctx, name, w); failed == nil || failed.outcome != vote.Taken {
+		at := w
+		at.Pointed = a.pointed && a.queued != nil
+		if won, failed = a.attempt(ctx, name, at); failed == nil || failed.outcome != vote.Taken {
 			return won, failed
 		}
 		told = adviceOf(failed.round.Count(), name)
 		name = a.own(told.hint)
+		a.pointed = name != ""
 	}
 	a.next = name
-	failed.retry, failed.silent = min(failed.retry, max(told.look, time.Millisecond)), failed.silent || name != ""
+	failed.retry, failed.silent = min(failed.retry, max(told.look, time.Millisecond)), failed.silent || name != "" || failed.round.Count().Yes > 0
 	switch {
 	case w.Callers > 0 && told.look == 0:
 		failed.retry = pace.Forever
@@ -97,10 +104,14 @@ func (a *anyName) attempt(ctx context.Context, name string, w script.Waiter) (wi
 	cl.waiter = w
 	g, failed := a.request.acquire(ctx, cl)
 	if failed == nil {
-		leaveQueue(a.request.quorum, cl, true)
+		cl.waiter = script.Waiter{}
+		if a.won = g.first; w.Callers > 0 && !w.Pointed { // a minority may have queued it
+			cl.waiter = w
+			leaveQueue(a.request.quorum, cl, true)
+		}
 		return win{claim: cl, grant: g}, nil
 	}
-	if a.refusals = append(a.refusals, failed); w.Callers > 0 && failed != overloaded {
+	if a.refusals = append(a.refusals, failed); w.Callers > 0 && !w.Pointed && failed != overloaded {
 		a.queued = cl
 	}
 	return win{}, failed
@@ -120,7 +131,7 @@ func adviceOf(count members.Count, tried string) advice {
 		if r.Code != script.Taken {
 			continue
 		}
-		told.look, told.ahead = min(told.look, r.Look), told.ahead || r.Ahead
+		told.look, told.ahead = min(told.look, r.Look), told.ahead || r.Ahead > 0
 		if r.Hint != "" && r.Hint != tried {
 			hints = append(hints, r.Hint)
 		}
@@ -150,7 +161,7 @@ func (a *anyName) search(ctx context.Context, names []string, w script.Waiter, e
 
 func (a *anyName) peek(ctx context.Context, names []string, entry script.Entry, earlier *failure) (free []string, _ *failure) {
 	r := a.request
-	if !r.enter(ctx, len(names)) {
+	if !r.enter(len(names)) {
 		return nil, overloaded
 	}
 	defer r.gate.leave(len(names))
@@ -170,7 +181,7 @@ func (a *anyName) peek(ctx context.Context, names []string, entry script.Entry, 
 			return nil, failed
 		}
 		if failed.retry < earlier.retry {
-			earlier.retry, a.next = failed.retry, names[i]
+			earlier.retry, a.next, a.pointed = failed.retry, names[i], false
 		}
 		if r.terms.maxWait == 0 {
 			a.refusals = append(a.refusals, failed)
@@ -182,7 +193,9 @@ func (a *anyName) peek(ctx context.Context, names []string, entry script.Entry, 
 // hear notes which name has come free.
 func (a *anyName) hear(messages []script.Message) (win, time.Duration) {
 	for _, m := range slices.Backward(messages) {
-		a.next = cmp.Or(a.own(m.Name), a.next)
+		if name := a.own(m.Name); name != "" {
+			a.next, a.pointed = name, true
+		}
 	}
 	return win{}, 0
 }
@@ -191,9 +204,18 @@ func (a *anyName) isTaken(ctx context.Context) bool {
 	return !slices.ContainsFunc(a.refusals, func(f *failure) bool { return !f.isCertain(ctx, a.request.holds) })
 }
 
+// leaveQueues spares the nodes the call if each has granted a name, which ends the wait there.
 func (a *anyName) leaveQueues() {
-	if a.queued != nil {
-		leaveQueue(a.request.quorum, a.queued, false)
-		a.queued = nil
+	queued, won := a.queued, a.won
+	if a.queued = nil; queued == nil {
+		return
+	} else if won == nil {
+		leaveQueue(a.request.quorum, queued, false)
+		return
 	}
+	time.AfterFunc(stragglers, func() {
+		if count := won.Count(); count.Yes < count.Places() {
+			leaveQueue(a.request.quorum, queued, false)
+		}
+	})
 }

@@ -93,7 +93,7 @@ func newClient(sources, cluster []node.Source, given *Config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{
-		cfg: cfg, lines: line.New(), watches: &watches{}, gate: newGate(cfg.NodeTimeout), report: newReporter(&cfg),
+		cfg: cfg, lines: line.New(), watches: &watches{}, gate: newGate(), report: newReporter(&cfg),
 		about: script.NewAbout(cfg.Label, ""), closed: make(chan struct{}),
 	}
 	c.quorum = &quorum{prefix: cfg.Prefix, maxTTL: cfg.MaxTTL, ids: script.NewIDs(), now: readClock}
@@ -113,16 +113,14 @@ type observer struct {
 	*reporter
 }
 
-func (o observer) Subscribed(name string, majority bool) {
+func (o observer) Subscribed(name string) {
 	if name != "" {
 		o.watches.deliver(script.Message{Kind: script.Changed, Name: name})
 		return
 	}
 	o.lines.WakeAll()
 	// Rule renew-on-subscribing: a Break that came before would go unnoticed until the next renewal.
-	if majority {
-		o.holds.renewSoon()
-	}
+	o.holds.renewSoon()
 }
 
 func (o observer) Message(m script.Message) {

@@ -20,6 +20,7 @@ type failure struct {
 	round   *members.Round // that gave the outcome, if one did
 	granted int            // how many claims before the failed one were granted
 	retry   time.Duration  // when the first obstacle lapses by itself
+	ahead   int            // waiters
 	silent  bool           // no wake-up will announce its end
 }
 
@@ -49,7 +50,8 @@ func newFailure(round *members.Round, count members.Count, outcome vote.Attempt,
 	for _, r := range count.Replies {
 		if r.Code == script.Taken {
 			f.retry = min(f.retry, min(r.Left, time.Hour)+time.Millisecond)
-			f.silent = f.silent || (by.Kind == script.Foreign && !r.Ahead)
+			f.silent = f.silent || (by.Kind == script.Foreign && r.Ahead == 0)
+			f.ahead = max(f.ahead, r.Ahead)
 		}
 	}
 	return f
@@ -64,7 +66,7 @@ func rival(count members.Count) (by script.Hold, certain bool) {
 			if r.Code != script.Taken {
 				continue
 			}
-			if (orAhead && r.Ahead) || (len(r.Holds) > 0 && (r.Holds[0].Owner == h.Owner || (r.Holds[0].Kind.Shared() && h.Kind.Shared()))) {
+			if (orAhead && r.Ahead > 0) || (len(r.Holds) > 0 && (r.Holds[0].Owner == h.Owner || (r.Holds[0].Kind.Shared() && h.Kind.Shared()))) {
 				total++
 			}
 		}

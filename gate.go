@@ -10,42 +10,66 @@ import (
 	"github.com/redlock/redlock/internal/vote"
 )
 
-// maxInFlight is how many names a client asks for at once. It fills every sender's
-// batches; more would only take memory and delay the answers.
+// maxInFlight is how many calls for one name a client has under way, and how many names
+// its other calls ask for at once. That fills every sender's batches; more would only
+// take memory and delay the answers.
 const maxInFlight = 2048
 
 var overloaded = &failure{outcome: vote.Open, err: fmt.Errorf("%w: this client has more calls than the nodes can answer in time", ErrNoQuorum)}
 
-// A gate bounds the attempts in flight, and admits them in order of arrival.
+// A gate bounds the attempts in flight, and admits them in order of arrival. Under
+// overload most callers only wait here and leave, so for one name that is kept cheap.
 type gate struct {
-	names   *semaphore.Weighted
-	tryWait time.Duration // for a call that does not wait for holders
+	single  chan struct{}
+	several *semaphore.Weighted
 }
 
-func newGate(nodeTimeout time.Duration) *gate {
-	return &gate{semaphore.NewWeighted(maxInFlight), 4 * nodeTimeout}
+func newGate() *gate {
+	return &gate{make(chan struct{}, maxInFlight), semaphore.NewWeighted(maxInFlight)}
 }
 
-// enter waits, as long as ctx allows, for room to ask for n names. It turns away a caller
-// whose own deadline would probably cut the attempt short, which would waste it.
-func (g *gate) enter(ctx, caller context.Context, n int, patient bool) bool {
-	if g.names.TryAcquire(int64(n)) {
-		return true
-	}
-	if !patient {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, g.tryWait)
-		defer cancel()
+// enter waits for room to ask for n names, while ctx and the limit allow. It turns away a
+// caller whose deadline would probably cut the attempt short, which would waste it.
+func (g *gate) enter(ctx context.Context, n int, limit func() time.Duration) bool {
+	if n == 1 {
+		select {
+		case g.single <- struct{}{}:
+			return true
+		default:
+		}
 	}
 	began := time.Now()
-	if g.names.Acquire(ctx, int64(n)) != nil {
+	if !g.await(ctx, n, limit()) {
 		return false
 	}
-	if deadline, ok := caller.Deadline(); ok && time.Until(deadline) < time.Since(began)/2 {
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < time.Since(began)/2 {
 		g.leave(n)
 		return false
 	}
 	return true
 }
 
-func (g *gate) leave(n int) { g.names.Release(int64(n)) }
+func (g *gate) await(ctx context.Context, n int, limit time.Duration) bool {
+	if n > 1 {
+		ctx, cancel := context.WithTimeout(ctx, limit)
+		defer cancel()
+		return g.several.TryAcquire(int64(n)) || g.several.Acquire(ctx, int64(n)) == nil
+	}
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	select {
+	case g.single <- struct{}{}:
+		return true
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	return false
+}
+
+func (g *gate) leave(n int) {
+	if n == 1 {
+		<-g.single
+	} else {
+		g.several.Release(int64(n))
+	}
+}

@@ -76,7 +76,7 @@ func TestOverloadTurnsCallersAway(t *testing.T) {
 			calls = append(calls, b.begin(func() (*Lock, error) { return c.LockAll(b.ctx, names(group, maxInFlight/2)) }))
 		}
 		time.Sleep(time.Millisecond)
-		_, err := c.Lock(b.ctx, "late", MaxWait(100*time.Millisecond))
+		_, err := c.LockAll(b.ctx, names("late", 2), MaxWait(100*time.Millisecond))
 		b.is(err, ErrNoQuorum)
 		b.says(err, "more calls than the nodes can answer")
 		for _, call := range calls {

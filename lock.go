@@ -15,11 +15,12 @@ type Lock struct {
 	name   string
 	caller context.Context // of the call that returned it
 
-	ending   sync.Mutex // has Unlock and Detach take turns, and guards the next two
-	released bool
+	released bool  // guarded by ending, as is result
 	result   error // of Unlock
 
-	mu     sync.Mutex      // guards the rest
+	mu     sync.Mutex // guards the rest
+	ending bool       // an Unlock or Detach is under way; they take turns
+	ended  sync.Cond
 	ctx    context.Context // made on first use
 	cancel context.CancelCauseFunc
 	until  time.Time // as fixed by Unlock
@@ -109,9 +110,28 @@ func (l *Lock) Extend(ctx context.Context) error {
 // Unlock again does nothing and returns the same. After [Client.Resume], Unlock also
 // ends the reservation, unless the lock was lost.
 func (l *Lock) Unlock() error {
-	l.ending.Lock()
-	defer l.ending.Unlock()
+	l.takeTurn()
+	defer l.passTurn()
 	return l.release(false)
+}
+
+func (l *Lock) takeTurn() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ended.L == nil {
+		l.ended.L = &l.mu
+	}
+	for l.ending {
+		l.ended.Wait()
+	}
+	l.ending = true
+}
+
+func (l *Lock) passTurn() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.ending = false
+	l.ended.Signal()
 }
 
 func (l *Lock) release(detached bool) error {

@@ -53,6 +53,7 @@ type grant struct {
 	token  int64
 	sent   instant
 	rounds int
+	first  *members.Round // of the last offer
 }
 
 // acquire makes one attempt on the claims, of which a plain Lock has one. On
@@ -92,7 +93,7 @@ func (q *quorum) propose(ctx context.Context, kind script.Kind, ttl time.Duratio
 		for _, cl := range claims {
 			rounds = append(rounds, q.nodes.Start(cl.op(kind, ttl, g.token), &cl.lanes, now.mono, nil))
 		}
-		g.rounds++
+		g.rounds, g.first = g.rounds+1, rounds[0]
 
 		// 2. Count the votes.
 		accepted, mark := true, g.token
@@ -153,6 +154,7 @@ func (q *quorum) release(cl *claim, next int64, now time.Time) *members.Round {
 // withdraw releases a claim that was not granted, and readies it for another
 // attempt. Its queue entry stays if it is one to be kept.
 func (q *quorum) withdraw(cl *claim) {
+	cl.waiter.Pointed = false
 	q.release(cl, 0, time.Now())
 	cl.last = nil
 	// Rule fresh-owner: a late release of the last attempt would delete the key of the next.

@@ -1,6 +1,7 @@
 package redlock
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -35,10 +36,25 @@ type request struct {
 
 // run gathers the names into a hold and confirms it, as often as it takes.
 func (r *request) run() (*Lock, error) {
+	// Callers that wait for room do so before they take any memory.
+	first := 1
+	if r.all {
+		first = len(r.names)
+	}
+	for !r.enter(first) {
+		if pace.IsClosed(r.closed) {
+			return nil, ErrClosed
+		} else if r.caller.Err() != nil || r.gateLimit() <= 0 {
+			return nil, withCause(overloaded.err, r.caller.Err())
+		}
+		pace.Sleep(r.caller, r.gateLimit(), nil, r.closed) // its deadline is near
+	}
+	r.admitted = first
+	defer r.leaveGate()
 	ctx := r.caller
 	if r.terms.maxWait > 0 && r.terms.maxWait < pace.Forever {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, r.terms.maxWait)
+		ctx, cancel = context.WithDeadline(ctx, r.began.Add(r.terms.maxWait))
 		defer cancel()
 	}
 	for pause := (pace.Backoff{}); ; {
@@ -51,6 +67,7 @@ func (r *request) run() (*Lock, error) {
 			return &h.first, nil
 		}
 		h.abandon()
+		r.leaveGate()
 		if failed.outcome == vote.Misconfigured {
 			return nil, failed.err
 		}
@@ -86,13 +103,27 @@ func (r *request) takeNames(ctx context.Context, h *hold) *failure {
 
 func (r *request) newClaim(name string) *claim { return r.quorum.newClaim(name, &r.terms) }
 
+// gateLimit returns how much longer the call may wait for room. One that does not wait for holders gets a few timeouts.
+func (r *request) gateLimit() time.Duration {
+	return cmp.Or(r.terms.maxWait, 4*r.timeout) - time.Since(r.began)
+}
+
+// leaveGate gives back room that was got and not used.
+func (r *request) leaveGate() {
+	if r.admitted > 0 {
+		r.gate.leave(r.admitted)
+		r.admitted = 0
+	}
+}
+
 // enter waits for room to ask for n names. The caller must leave the gate again.
-func (r *request) enter(ctx context.Context, n int) bool {
+func (r *request) enter(n int) bool {
 	if r.admitted == n {
 		r.admitted = 0
 		return true
 	}
-	entered := r.gate.enter(ctx, r.caller, n, r.terms.maxWait > 0)
+	r.leaveGate()
+	entered := r.gate.enter(r.caller, n, r.gateLimit)
 	if entered && pace.IsClosed(r.closed) {
 		r.gate.leave(n)
 		return false
@@ -102,7 +133,7 @@ func (r *request) enter(ctx context.Context, n int) bool {
 
 // acquire makes one attempt on the claims.
 func (r *request) acquire(ctx context.Context, claims ...*claim) (grant, *failure) {
-	if !r.enter(ctx, len(claims)) {
+	if !r.enter(len(claims)) {
 		return grant{}, overloaded
 	}
 	defer r.gate.leave(len(claims))
@@ -128,6 +159,9 @@ func (r *request) wait(ctx context.Context, h *hold, g goal, names []string) (fa
 	g.leaveQueues()
 	if failed == nil {
 		h.add(w.won.grant, w.won.claim)
+		if len(names) > 1 {
+			h.fillGaps(w.won.grant.first)
+		}
 	}
 	return failed
 }

@@ -24,8 +24,8 @@ import (
 // After an error other than [ErrLost] the lock is still held, and Detach may be called
 // again. A reservation that was resumed may then have either its old time or the new.
 func (l *Lock) Detach(ctx context.Context, d time.Duration) (receipt string, err error) {
-	l.ending.Lock()
-	defer l.ending.Unlock()
+	l.takeTurn()
+	defer l.passTurn()
 	h := l.hold
 	switch err := cmp.Or(l.Err(), ctx.Err()); {
 	case err != nil:

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"math"
+	"math/rand/v2"
 	"time"
 
 	"github.com/redlock/redlock/internal/line"
@@ -16,6 +17,9 @@ import (
 
 // heartbeatsPerLapse leaves a waiter room for one attempt that times out.
 const heartbeatsPerLapse = 3
+
+// farBack is the place in a queue from which a waiter refreshes its entry as seldom as it can.
+const farBack = 32
 
 // heartbeat is how often a waiter refreshes its queue entry, and so the longest
 // that a lost wake-up delays it.
@@ -32,12 +36,16 @@ type waiter struct {
 	place   line.Waiter // among the callers of this client
 	id      string      // in the nodes' queues; given on first need
 	pause   pace.Backoff
+	took    time.Duration // its last try; to poll faster would only add to an overload
 	won     win
 	inbox   []script.Message
 }
 
 func (w *waiter) try(ctx context.Context, entry script.Waiter) (failed *failure) {
-	w.won, failed = w.goal.try(ctx, entry)
+	began := time.Now()
+	if w.won, failed = w.goal.try(ctx, entry); failed != nil {
+		w.took = time.Since(began)
+	}
 	return failed
 }
 
@@ -102,6 +110,7 @@ func (w *waiter) waitInLine(ctx context.Context) *failure {
 				delay = w.retryAfter(failed, entry)
 			}
 		}
+		r.leaveGate()
 		w.announce(callers > 0)
 		if !w.sleep(ctx, delay) {
 			return w.obstacle(unanswered)
@@ -176,11 +185,14 @@ func (w *waiter) retryAfter(failed *failure, entry script.Waiter) time.Duration 
 	if entry.Callers == 0 && w.entry(1).Callers > 0 {
 		return 0 // to join the queue
 	}
-	if r.quorum.nodes.Listen() && !failed.silent && entry.Callers > 0 {
+	if !r.quorum.nodes.MustPoll() && (!failed.silent || failed.ahead > 1) && entry.Callers > 0 {
 		w.pause = pace.Backoff{}
+		if failed.ahead > farBack { // it will be told to speak up, so need only stay in the queue
+			return heartbeatsPerLapse*r.heartbeat - r.heartbeat/4 - rand.N(r.heartbeat/2) // spread out, as they came together
+		}
 		return min(failed.retry, r.heartbeat)
 	}
-	return min(failed.retry, w.pause.Next(r.heartbeat))
+	return min(failed.retry, max(w.pause.Next(r.heartbeat), w.took))
 }
 
 // obstacle returns the best account of why the waiter had to wait.

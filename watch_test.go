@@ -47,6 +47,7 @@ func TestFollowerLearnsOfEachLeader(t *testing.T) {
 		seen := p[0].follow("leader")
 		b.awaitValue(seen, "")
 		first := p[1].take("leader", Value("one"))
+		b.eventually("every copy", func() bool { return b.copies("leader") == 3 })
 		standby := p[2].begin("leader", Value("two"))
 		if s := b.awaitValue(seen, "one"); s.Token != first.Token() {
 			b.Fatalf("%+v", s)

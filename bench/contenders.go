@@ -48,10 +48,10 @@ func contenderNames() (names []string) {
 	return names
 }
 
-func adapt(c *redlock.Client, alsoClose []*redis.Client) client {
+func adapt(c *redlock.Client, alsoClose []*redis.Client, opts ...redlock.Option) client {
 	return client{
 		lock: func(ctx context.Context, name string) (func() error, error) {
-			l, err := c.Lock(ctx, name)
+			l, err := c.Lock(ctx, name, opts...)
 			if err != nil {
 				return nil, err
 			}
@@ -77,7 +77,9 @@ func openRedlock(t *trial) (client, error) {
 		}
 	}
 	c, err := redlock.Dial(context.Background(), t.addrs, cfg)
-	if t.slots == 0 {
+	if t.maxWait > 0 {
+		return adapt(c, nil, redlock.MaxWait(t.maxWait)), err
+	} else if t.slots == 0 {
 		return adapt(c, nil), err
 	}
 	semaphore, slots := adapt(c, nil), t.slotNames()

@@ -95,11 +95,6 @@ func (t *trial) pair(ctx context.Context, m *meter, c client, index int, due tim
 	if t.hold == 0 {
 		name = strconv.FormatInt(lastName.Add(1), 10)
 	}
-	if t.maxWait > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, t.maxWait)
-		defer cancel()
-	}
 	unlock, err := c.lock(ctx, name)
 	waited := time.Since(due)
 	m.mu.Lock()

@@ -200,6 +200,7 @@ func (s *Set) AwaitRepair(ctx context.Context, since *Record) bool {
 // waiting to help. It returns last if no survey gets far enough to say more.
 func (s *Set) AwaitVoters(ctx context.Context, stop <-chan struct{}, last error, persistent bool) error {
 	for pause := (pace.Backoff{}); ; {
+		began := time.Now()
 		v := s.Survey(ctx, false)
 		err := v.Err()
 		if err != nil && last != nil && ctx.Err() != nil {
@@ -213,7 +214,9 @@ func (s *Set) AwaitVoters(ctx context.Context, stop <-chan struct{}, last error,
 		if last = err; err == nil || errors.Is(err, script.ErrConfig) || (!persistent && (!possible || v.Votes())) {
 			return err
 		}
-		if !s.AwaitRepair(ctx, v.Record) && !pace.Sleep(ctx, min(pause.Next(s.cfg.Lapse/6), cmp.Or(wait, pace.Forever)), nil, stop) {
+		// Nodes that are slow to answer may be overloaded by clients that ask again.
+		rest := max(pause.Next(s.cfg.Lapse/6), rand.N(2*time.Since(began)+1))
+		if !s.AwaitRepair(ctx, v.Record) && !pace.Sleep(ctx, min(rest, cmp.Or(wait, pace.Forever)), nil, stop) {
 			return last
 		}
 	}

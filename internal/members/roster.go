@@ -26,8 +26,8 @@ const (
 
 const (
 	clockPeriod = 2 * time.Millisecond // between samples of a node's clock
-	sweepPeriod = time.Second          // between sweeps of a node that is in use,
-	sweepCalls  = 2048                 // or this many operations
+	// A node is swept once this many operations have gone to it, or fewer as time passes.
+	sweepEvery = 2048
 )
 
 // A roster is the listed nodes, and what is known of each. It hears from their goroutines.
@@ -43,13 +43,14 @@ type roster struct {
 
 // A sighting is what a node said last.
 type sighting struct {
-	state    script.State // with the latest Report of its incarnation, if there is one
-	record   *Record
-	health   Health
-	hasVoted bool
-	sampled  time.Time
-	swept    time.Time
-	unswept  int // operations since
+	state      script.State // with the latest Report of its incarnation, if there is one
+	record     *Record
+	health     Health
+	hasVoted   bool
+	subscribed bool // ever
+	sampled    time.Time
+	swept      time.Time
+	unswept    int // operations since
 }
 
 func newRoster(s *Set, sources []node.Source) *roster {
@@ -76,7 +77,7 @@ func (r *roster) Heard(i int, outcome *script.Outcome) {
 		seen.sampled = now
 	}
 	seen.unswept += len(outcome.Replies)
-	sweep := health == Voting && (seen.unswept > sweepCalls || now.Sub(seen.swept) > sweepPeriod)
+	sweep := health == Voting && (seen.swept.IsZero() || float64(seen.unswept)*(1+32*now.Sub(seen.swept).Seconds()) > sweepEvery)
 	if sweep {
 		seen.swept, seen.unswept = now, 0
 	}
@@ -280,16 +281,21 @@ func (r *roster) listeners() (count int) {
 	return count
 }
 
-// Subscribed also has a look at the node, which may have restarted while the client was idle.
+// Subscribed also has a look at a node that was subscribed to before. It may have restarted while the client was idle.
 func (r *roster) Subscribed(i int, name string) {
-	listeners := r.listeners()
+	if name != "" {
+		r.set.observer.Subscribed(name)
+		return
+	}
+	listeners, need := r.listeners(), r.set.need()
 	r.mu.Lock()
-	before := r.listening
-	r.listening = listeners
+	again, before := r.seen[i].subscribed, r.listening
+	r.seen[i].subscribed, r.listening = true, listeners
 	r.mu.Unlock()
-	need := r.set.need()
-	r.set.observer.Subscribed(name, name == "" && listeners >= need && (before < need || listeners == need))
-	if name == "" {
+	if listeners >= need && (before < need || (again && listeners == need)) {
+		r.set.observer.Subscribed("")
+	}
+	if again {
 		r.nodes[i].Submit(&node.Call{Op: &script.Op{Kind: script.Read}}, time.Now())
 	}
 }

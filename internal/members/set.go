@@ -24,9 +24,9 @@ const MaxNodes = 31
 type Observer interface {
 	// NodeChanged says that a node votes, if err is nil, or why it does not.
 	NodeChanged(addr string, before Health, err error)
-	// Subscribed says that messages may have been missed: to the client, or about a
-	// watched name. With majority, a majority has just begun to send the client's.
-	Subscribed(name string, majority bool)
+	// Subscribed says that messages may have been missed: about a watched name, or with ""
+	// to the client, which a majority has just begun to send them.
+	Subscribed(name string)
 	Message(m script.Message)
 }
 
@@ -77,6 +77,18 @@ type Lanes struct{ each []node.Lane }
 
 // Listen subscribes to the client's messages, and reports whether a majority sends them.
 func (s *Set) Listen() bool { return s.roster.Load().listeners() >= s.need() }
+
+// MustPoll subscribes as Listen does, and reports whether too many nodes refuse that. Otherwise
+// a waiter can sleep, as it is woken once the messages arrive.
+func (s *Set) MustPoll() bool {
+	hearing := 0
+	for _, n := range s.nodes() {
+		if n.Listen(); !n.Deaf() {
+			hearing++
+		}
+	}
+	return hearing < s.need()
+}
 
 // need returns a majority of the record, or before there is one, of the list.
 func (s *Set) need() int {

@@ -25,6 +25,7 @@ type subscriber struct {
 	node      *Node
 	start     sync.Once
 	listening atomic.Bool
+	denied    atomic.Bool // by the server, at the last try
 
 	mu      sync.Mutex     // guards the rest
 	watched map[string]int // how many watch each name
@@ -36,6 +37,9 @@ func (n *Node) Listen() bool {
 	n.subscriber.start.Do(func() { n.spawn(n.subscriber.run) })
 	return n.subscriber.listening.Load()
 }
+
+// Deaf reports whether the server refuses the subscription, so that no message will come.
+func (n *Node) Deaf() bool { return n.subscriber.denied.Load() && !n.subscriber.listening.Load() }
 
 // spawn starts a goroutine that Wait waits for, unless the node is closed.
 func (n *Node) spawn(f func()) {
@@ -86,6 +90,7 @@ func (s *subscriber) run() {
 	const shortest = 20 * time.Millisecond
 	for pause := shortest; ; pause = min(2*pause, quietPeriod) {
 		denied := s.subscribe()
+		s.denied.Store(denied)
 		if s.listening.Swap(false) {
 			pause = shortest
 		} else if !denied {

@@ -39,6 +39,7 @@ type Node struct {
 	index      int
 	cfg        *Config
 	keys       script.Keys
+	loaded     script.Loaded
 	watcher    Watcher
 	errTimeout error
 

@@ -159,6 +159,7 @@ type Waiter struct {
 	Shared  bool
 	Callers int           // that it stands for. With none it has its turn, but no place is kept
 	Attempt int           // above 0, it takes a hand-off, which then answers this attempt
+	Pointed bool          // a node has pointed it to this name of its group, and it is in the queue already
 	Group   string        // of a LockAny's names; empty for the queue of one name
 	Period  time.Duration // between looks through the group's names
 }
@@ -178,7 +179,11 @@ func (w Waiter) Entry() Entry {
 	if w.Shared {
 		mode = 'r'
 	}
-	text := fmt.Sprintf("%c%016d%s %d %d %s %d", mode, min(max(w.Ticket, 0), MaxToken), w.ID, w.Callers, w.Attempt, cmp.Or(w.Group, "0"), Millis(w.Period))
+	attempt := w.Attempt
+	if w.Pointed {
+		attempt = 1
+	}
+	text := fmt.Sprintf("%c%016d%s %d %d %s %d", mode, min(max(w.Ticket, 0), MaxToken), w.ID, w.Callers, attempt, cmp.Or(w.Group, "0"), Millis(w.Period))
 	return Entry{text, w.Callers > 0, w.Callers > 0 && w.Attempt > 0}
 }
 

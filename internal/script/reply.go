@@ -47,7 +47,7 @@ type Detail struct {
 	Token int64  // Behind: the token to exceed. Scan: the highest that the node knows
 
 	Left  time.Duration // Taken: until the obstacle lapses
-	Ahead bool          // Taken: a conflicting waiter is ahead
+	Ahead int           // Taken: how many conflicting waiters are
 	Hint  string        // Taken: another name of the waiter's group to try
 	Look  time.Duration // Taken: until the waiter should look through its group's names
 
@@ -278,7 +278,9 @@ func parseTaken(keys Keys, f *fields, now time.Time) *Detail {
 		}
 		d.Holds = []Hold{h}
 	}
-	d.Ahead = len(f.rest) > 0 && next[int64](f) == 1
+	if len(f.rest) > 0 {
+		d.Ahead = int(next[int64](f))
+	}
 	if len(f.rest) > 0 {
 		d.Hint, d.Look = strings.TrimPrefix(next[string](f), keys.prefix), millis(next[int64](f))
 	}

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -46,12 +47,15 @@ func (k Keys) WatchChannel(name string) string {
 	return k.prefix + Reserved + "watch:" + k.prefix + name
 }
 
+// Loaded is the scripts that one server is believed to have. It is sent the others whole.
+type Loaded [len(programs)]atomic.Bool
+
 // A Runner runs batches of operations on one connection.
 type Runner struct {
 	keys     Keys
 	settings string
 	salt     uint64
-	loaded   [len(programs)]bool // the server is believed to have the kind's script
+	loaded   *Loaded
 	reuse    bool
 	args     []any
 	cmds     []*redis.Cmd
@@ -59,12 +63,12 @@ type Runner struct {
 }
 
 // NewRunner returns a runner. With reuse, nobody else may keep the commands that it makes.
-func NewRunner(s Settings, keys Keys, reuse bool) *Runner {
+func NewRunner(s Settings, keys Keys, loaded *Loaded, reuse bool) *Runner {
 	trust := 0
 	if s.Trust {
 		trust = 1
 	}
-	return &Runner{keys: keys, settings: fmt.Sprintf("trust=%d lapse=%d", trust, Millis(s.Lapse)), reuse: reuse}
+	return &Runner{keys: keys, settings: fmt.Sprintf("trust=%d lapse=%d", trust, Millis(s.Lapse)), loaded: loaded, reuse: reuse}
 }
 
 // Audit refuses a server that locks cannot work on.
@@ -161,7 +165,8 @@ func (r *Runner) collect(ctx context.Context, rdb *redis.Client, run []*Op, cmd 
 	var again [][]*Op
 	explained := Explain(err.Error())
 	if redis.HasErrorPrefix(err, "NOSCRIPT") && cmd.Name() == "evalsha" {
-		again, r.loaded[run[0].Kind] = [][]*Op{run}, false
+		again = [][]*Op{run}
+		r.loaded[run[0].Kind].Store(false)
 	} else if errors.Is(explained, errKeyDenied) && len(run) > 1 {
 		again = slices.Collect(slices.Chunk(run, 1))
 	} else {
@@ -177,9 +182,15 @@ func (r *Runner) collect(ctx context.Context, rdb *redis.Client, run []*Op, cmd 
 }
 
 func (op *Op) runsWith(other *Op) bool {
-	sharesToken := op.Kind != Reserve && op.Kind != Finish || op.Token == other.Token
-	return op.Kind == other.Kind && op.Kind < Read && op.Stamp == other.Stamp && op.Step == other.Step && sharesToken &&
-		(op.Kind == Release || op.Shared == other.Shared && op.Millis == other.Millis && op.About == other.About && op.Reservation == other.Reservation)
+	switch {
+	case op.Kind != other.Kind || op.Kind >= Read || op.Stamp != other.Stamp:
+		return false
+	case op.Kind == Release:
+		return (op.Token == 0) == (other.Token == 0)
+	case (op.Kind == Reserve || op.Kind == Finish) && op.Token != other.Token:
+		return false
+	}
+	return op.Shared == other.Shared && op.Millis == other.Millis && op.About == other.About && op.Reservation == other.Reservation && op.Step == other.Step
 }
 
 // appendCall appends the script call for a run; each script gives its layout. It
@@ -187,10 +198,11 @@ func (op *Op) runsWith(other *Op) bool {
 // for each operation on each node.
 func (r *Runner) appendCall(args []any, run []*Op) []any {
 	op := run[0]
-	if p := programs[op.Kind](); r.loaded[op.Kind] {
+	if p := programs[op.Kind](); r.loaded[op.Kind].Load() {
 		args = append(args, "evalsha", &p.hash)
 	} else {
-		args, r.loaded[op.Kind] = append(args, "eval", &p.text), true
+		args = append(args, "eval", &p.text)
+		r.loaded[op.Kind].Store(true)
 	}
 	args = r.appendKeys(args, run)
 	args = append(args, (*string)(&op.Stamp), &r.settings, &r.salt)
@@ -202,6 +214,7 @@ func (r *Runner) appendCall(args []any, run []*Op) []any {
 	case Renew, Raise:
 		args = append(args, &op.Millis, &op.Shared, (*string)(&op.About), op.Kind == Raise)
 	case Release:
+		args = append(args, &op.Token)
 	case Reserve:
 		args = append(args, op.Millis, op.Reservation, op.Token, string(op.About), op.Void)
 	case Finish:
@@ -213,16 +226,15 @@ func (r *Runner) appendCall(args []any, run []*Op) []any {
 	}
 	for _, op := range run {
 		switch op.Kind {
-		case Acquire:
-			args = append(args, &op.Owner, &op.Token, &op.Target.mark, &op.Entry.text)
-		case Peek:
-			args = append(args, &op.Entry.text)
-		case Renew, Raise:
+		case Acquire, Renew, Raise:
 			args = append(args, &op.Owner, &op.Token, &op.Target.mark)
-		case Release:
-			args = append(args, &op.Owner, &op.Entry.text, &op.Token)
-		case Reserve, Finish:
+		case Release, Reserve, Finish:
 			args = append(args, &op.Owner)
+		}
+	}
+	if op.Kind == Peek || slices.ContainsFunc(run, func(op *Op) bool { return op.Entry.text != "" }) {
+		for _, op := range run {
+			args = append(args, &op.Entry.text)
 		}
 	}
 	return args

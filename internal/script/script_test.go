@@ -43,7 +43,7 @@ func onBothKinds(t *testing.T, test func(*bench)) {
 func newBench(t *testing.T, node testbed.Node) *bench {
 	b := &bench{T: t, node: node, ids: NewIDs(), rdb: redis.NewClient(&redis.Options{Addr: node.Addr()})}
 	t.Cleanup(func() { _ = b.rdb.Close() })
-	b.runner = NewRunner(Settings{Lapse: time.Minute}, NewKeys("", ""), true)
+	b.runner = NewRunner(Settings{Lapse: time.Minute}, NewKeys("", ""), new(Loaded), true)
 	b.nonce = b.report().Nonce
 	b.want(OK, b.store(1, b.nonce))
 	b.stamp = NewStamp("set", 1, 0)
@@ -293,14 +293,14 @@ func TestHandOffIsAVoteLikeAnyOther(t *testing.T) {
 		defer func() { _ = sub.Close() }()
 		_, _ = sub.Receive(b.Context())
 		token := int64(100)
-		try := func(offer int64, between func()) MessageKind {
+		try := func(between func()) MessageKind {
 			token += 100
 			holder, next := b.ids.Next(), b.ids.Next()
 			waiter := Waiter{ID: b.ids.Next(), Callers: 1, Attempt: 1}
 			b.want(OK, on(Acquire, holder, token))
 			b.want(Taken, with(on(Acquire, next, 0), func(op *Op) { op.Entry = waiter.Entry() }))
 			between()
-			b.run(on(Release, holder, token+offer))
+			b.run(on(Release, holder, token))
 			m, err := sub.ReceiveMessage(b.Context())
 			if err != nil {
 				b.Fatal(err)
@@ -309,15 +309,15 @@ func TestHandOffIsAVoteLikeAnyOther(t *testing.T) {
 			b.run(with(on(Release, next, 0), func(op *Op) { op.Entry = waiter.Entry() }))
 			return b.runner.keys.ParseMessage(m.Channel, m.Payload).Kind
 		}
-		for tries := 0; try(1, func() {}) != Vote; tries++ { // on a busy machine the waiter may seem frozen
+		for tries := 0; try(func() {}) != Vote; tries++ { // on a busy machine the waiter may seem frozen
 			if tries == 20 {
 				b.Fatal("no hand-off")
 			}
 		}
 		for why, kind := range []MessageKind{
-			try(0, func() {}),
-			try(1, func() { time.Sleep(110 * time.Millisecond) }),
-			try(1, func() { b.want(OK, b.store(2, "another")) }),
+			try(func() { b.rdb.HSet(b.Context(), "__redlock:meta", "floor", token+50, "top", token+50) }),
+			try(func() { time.Sleep(110 * time.Millisecond) }),
+			try(func() { b.want(OK, b.store(2, "another")) }),
 		} {
 			if kind != Wake {
 				b.Errorf("case %d: %s", why, kind)

@@ -1,39 +1,43 @@
 -- Takes names, or queues for them.
 --
 -- ARGV[4..7]  the TTL in ms; "1" for readers; about; the reservation that may be passed
--- then, for each key: the owner, its token, the field of the name's mark, its waiter
+-- then, for each key: the owner, its token, the field of the name's mark
+-- then, if any has one, the waiter of each
 --
--- Replies: {'behind', token}, 'broken', 'data', or {'taken', ms left, the rival, 1 if
--- earlier waiters are ahead, a name to try instead, ms until a look is due}.
+-- Replies: {'behind', token}, 'broken', 'data', or {'taken', ms left, the rival, how many
+-- waiters are ahead, a name to try instead, ms until a look is due}.
 
 --include guard grant
 
 local ttl, shared, about, pass = ARGV[4], ARGV[5] == '1', ARGV[6], ARGV[7]
+local count, argv, keys = #KEYS - 1, ARGV, KEYS
 local function operation(i)
-  return unpack(ARGV, 4 + 4 * i, 7 + 4 * i)
+  return argv[5 + 3 * i], argv[6 + 3 * i], argv[7 + 3 * i], argv[7 + 3 * count + i] or ''
 end
 
-local fields = {}
-for i = 2, #KEYS do
-  fields[i - 1] = '=' .. KEYS[i]
+local fields = {false}
+for i = 1, count do
+  fields[i] = '=' .. keys[i + 1]
 end
-local node, records = guard(fields)
+local node, meta, records = guard(unpack(fields))
 if not votes(node) then
   return report(node, 'refused')
 end
 
 -- Most names have no record, and so no waiters. Serving them here, before the rest is
 -- even defined, is what makes a lone caller fast.
-local expires, since, others = digits(node.now + ttl), digits(node.now), nil
-for i = 1, #fields do
+local call, grants, tail, others = redis.call, newGrants(node), entryTail(node.now + ttl, digits(node.now), '0', about), nil
+for i = 1, count do
   local owner, token, mark, waiter = operation(i)
   -- Rule ledger-decides: the lock key may have been evicted.
-  local unknown = not records[i]
+  local unknown = not meta[records + i]
   local grouped = waiter ~= '' and not string.find(waiter, ' 0 0$')
-  if unknown and not shared and not grouped and redis.call('SET', KEYS[i + 1], owner, 'NX', 'PX', ttl) then
-    local base, behind = offer(node, mark, token)
-    write(node, fields[i], entryText('h', owner, behind and '0' or token, base, expires, since, '0', about))
-    noteTTL(node, ttl)
+  if unknown and not shared and not grouped and call('SET', keys[i + 1], owner, 'NX', 'PX', ttl) then
+    local base, behind = offer(node, grants, mark, token)
+    local n = grants.n
+    grants[n + 1] = fields[i]
+    grants[n + 2] = entryText('h', owner, behind and '0' or token, base, tail)
+    grants.n = n + 2
     if behind then
       answer(node, i, {'behind', behind})
     end
@@ -42,7 +46,9 @@ for i = 1, #fields do
     others[#others + 1] = i
   end
 end
-commit(node)
+if grants.n > 2 then
+  commit(node, grants, ttl)
+end
 if not others then
   return result(node)
 end
@@ -54,21 +60,31 @@ local function acquire(record, claim, waiter)
   if type(refused) == 'string' then
     return refused
   end
+  local wait, before
   -- Rule no-barging: a newcomer would pass those who wait.
-  local wait = pass == '' and not holdOf(record, claim.owner) and ahead(node, record, waiter, shared)
+  if pass == '' and not holdOf(record, claim.owner) then
+    local left, waiters = ahead(node, record, waiter, shared)
+    wait = left
+    before = waiters
+  end
   if not refused and not wait then
     local behind = take(node, record, claim)
     leave(record, waiter)
     markTaken(record)
+    if waiter and waiter.group ~= '0' then -- two wake-ups may have gone to this one waiter
+      wakeForLastFree(record, waiter.group, waiter)
+    end
     announce(record, 'changed')
     settle(node, record)
     return behind
   end
-  local reply = {'taken', math.max(refused and refused[2] or 0, wait or 0), refused and refused[3] or '', wait and 1 or 0}
+  local reply = {'taken', math.max(refused and refused[2] or 0, wait or 0), refused and refused[3] or '', before or 0}
   if refused then
     markTaken(record)
+  elseif before > 8 then -- the name lies free. Those near the front do not say so, as they might wake each other for ever
+    wake(first(node, queueKey(record, '0'), 'w'))
   end
-  if waiter and waiter.kept then
+  if waiter and waiter.kept and not waiter.pointed then
     join(node, record, waiter, claim)
   end
   if waiter and waiter.group ~= '0' then

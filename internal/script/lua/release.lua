@@ -1,36 +1,39 @@
 -- Ends holds, and passes the names on. It does so even on a node that does not vote.
 --
--- For each key: the owner, its waiter, a token to offer for the next holder or 0
+-- ARGV[4]  0 for no hand-off. Otherwise a writer offers the token after its own, which is
+--          the same on every node however they batch, and a reader offers this one
+-- then the owner for each key, and then, if any has one, the waiter of each
 --
 -- Reply: 'broken'. If no name is contended, the header has only "<voter> <stamp>".
 
+local count, argv, keys, search = #KEYS - 1, ARGV, KEYS, string.find
 local function operation(i)
-  return unpack(ARGV, 1 + 3 * i, 3 + 3 * i)
+  return argv[4 + i], argv[4 + count + i] or ''
 end
 
 -- Most records have nothing but the hold. These need no guard, and go together.
-local fields = {}
-for i = 2, #KEYS do
-  fields[i - 1] = '=' .. KEYS[i]
+local fields = {false}
+for i = 1, count do
+  fields[i] = '=' .. keys[i + 1]
 end
-local meta, values = redis.call('HMGET', KEYS[1], 'voter', 'stamp', unpack(fields)), redis.call('MGET', unpack(KEYS, 2))
-local voter, stamp = meta[1], meta[2]
-local keys, records, others = {}, {}, nil
-for i = 1, #fields do
+local meta, values = redis.call('HMGET', keys[1], 'voter', 'stamp', unpack(fields)), redis.call('MGET', unpack(keys, 2))
+local voter, stamp, doomed, others = meta[1], meta[2], 0, nil
+for i = 1, count do
   local record, owner, waiter = meta[i + 2], operation(i)
   -- Rule only-own-hold: a late release would end the next holder's.
-  local mine = values[i] == owner and record and string.find(record, 'h ' .. owner, 1, true) == 1
-  if mine and waiter == '' and not string.find(record, '\n', 1, true) then
-    keys[#keys + 1] = KEYS[i + 1]
-    records[#keys] = fields[i]
+  local mine = values[i] == owner and record and search(record, owner, 1, true) == #'h ' + 1 and search(record, '^h')
+  if mine and waiter == '' and not search(record, '\n', 1, true) then
+    doomed = doomed + 1 -- the two lists are reused for what is to go
+    values[doomed] = keys[i + 1]
+    fields[doomed] = fields[i]
   else
     others = others or {}
     others[#others + 1] = i
   end
 end
-if keys[1] then
-  redis.call('DEL', unpack(keys))
-  redis.call('HDEL', KEYS[1], unpack(records))
+if doomed > 0 then
+  redis.call('DEL', unpack(values, 1, doomed))
+  redis.call('HDEL', keys[1], unpack(fields, 1, doomed))
 end
 if not others and stamp == ARGV[1] and voter ~= '' then
   return voter .. ' ' .. stamp
@@ -76,8 +79,11 @@ local function remind(record)
   end
 end
 
-local function release(record, owner, waiter, token)
-  local hold = holdOf(record, owner)
+local function release(record, owner, waiter)
+  local hold, token = holdOf(record, owner), ARGV[4]
+  if hold and hold.token ~= '0' and token ~= '0' then
+    token = digits(hold.token + 1)
+  end
   if hold then
     removeHold(record, hold)
     announce(record, 'changed')
@@ -94,7 +100,7 @@ local function release(record, owner, waiter, token)
   local holder = find(record, 'hH')
   if (hold or left) and not holder then
     local byReader = (hold and hold.next) or (waiter and string.sub(waiter.place, 1, 1) == 'r')
-    advance(node, record, waiter, byReader, token, token ~= '0' and not isFull and handOff)
+    advance(node, record, waiter, byReader, token, hold and token ~= '0' and token + 0 < 2 ^ 53 and not isFull and handOff)
   elseif left and holder.expires - node.now < lapse() then -- only the first waiter times the expiry
     wake(first(node, queueKey(record, '0'), 'w') or first(node, queueKey(record, '0'), 'r'))
   end
@@ -106,10 +112,12 @@ local function release(record, owner, waiter, token)
   return hold and string.find('HR', hold.kind, 1, true)
 end
 
-writeEvenIfFull()
+if isFull then
+  writeEvenIfFull()
+end
 for _, i in ipairs(others or {}) do
-  local owner, waiter, token = operation(i)
-  if release(load(node, KEYS[i + 1]), owner, waiterOf(waiter), token) then
+  local owner, waiter = operation(i)
+  if release(load(node, KEYS[i + 1]), owner, waiterOf(waiter)) then
     answer(node, i, 'broken')
   end
 end

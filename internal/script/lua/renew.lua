@@ -5,7 +5,7 @@
 --
 -- Replies: {'behind', token}, 'broken', 'data', or {'taken', ms left, the rival}.
 
---include guard grant ledger take
+--include guard grant ledger take queue
 
 local node = guard()
 if not votes(node) then
@@ -21,6 +21,9 @@ for i = 1, #KEYS - 1 do
   -- Rule renewal-repairs: a hold on a bare majority would be lost with one node.
   local reply = refusal(node, record, claim)
   if not reply then
+    if not holdOf(record, owner) then
+      markTaken(record)
+    end
     reply = take(node, record, claim)
     announce(record, 'renewed ' .. owner .. ' ' .. node.voter .. ' ' .. claim.ttl)
     settle(node, record)

@@ -114,10 +114,11 @@ local function examine(node, info, format, known)
   end
 end
 
--- guard returns the node as this call finds it, and the values of any further fields of meta.
-local function guard(fields)
-  local meta = redis.call('HMGET', KEYS[1], 'format', 'server', 'voter', 'stamp', 'top', 'horizon', unpack(fields or {}))
-  local format, known, voter, stamp, top, horizon = unpack(meta, 1, 6)
+-- guard returns the node as this call finds it. It reads any further fields of meta in
+-- the same command, and returns a list and the index after which their values follow.
+local function guard(...)
+  local meta = redis.call('HMGET', KEYS[1], 'format', 'server', 'voter', 'stamp', 'top', 'horizon', ...)
+  local format, known, voter, stamp, top, horizon = meta[1], meta[2], meta[3], meta[4], meta[5], meta[6]
   local time, info = redis.call('TIME'), redis.pcall('INFO', 'replication')
   local node = {
     voter = voter or '', stamp = stamp or '', top = top or '0', horizon = horizon or '0',
@@ -128,7 +129,7 @@ local function guard(fields)
   if format ~= '2' or voter == '' or not unchanged or not string.find(info, 'role:master', 1, true) then
     node.error = examine(node, info, format, known)
   end
-  return node, {unpack(meta, 7)}
+  return node, meta, 6
 end
 
 local function votes(node)

@@ -16,7 +16,7 @@ local function parse(text)
 end
 
 local function format(e)
-  return entryText(e.kind, e.id, e.token, e.base, digits(e.expires), e.since, e.copy, e.about)
+  return entryText(e.kind, e.id, e.token, e.base, entryTail(e.expires, e.since, e.copy, e.about))
 end
 
 local function newEntry(node, kind, id, expires)
@@ -174,8 +174,11 @@ end
 
 -- foreignKey returns the value of a lock key that is not the ledger's, and its PTTL.
 local function foreignKey(record)
-  local left = redis.call('PTTL', record.key)
-  local value = left ~= -2 and (redis.call('MGET', record.key)[1] or '')
+  if not record.left then
+    record.left = redis.call('PTTL', record.key)
+    record.value = record.left ~= -2 and (redis.call('MGET', record.key)[1] or '')
+  end
+  local value, left = record.value, record.left
   if value and value ~= 'redlock:readers' and not record.ids[value] then
     return value, left
   end
@@ -196,6 +199,7 @@ local function settle(node, record)
   if foreign then
     return
   end
+  record.left = nil
   local value = last and (last.kind == 's' and 'redlock:readers' or last.id)
   if last then
     -- Rule put-key-back: after an eviction, other Redlock clients would get in.

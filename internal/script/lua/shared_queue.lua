@@ -20,10 +20,14 @@ local function lapse()
 end
 
 -- waiterOf reads an operation's "<place> <callers> <attempt> <group> <ms between looks>".
--- With no callers it gives the turn, but is not kept. None comes after everyone.
+-- With no callers it gives the turn, but is not kept. None comes after everyone. In a
+-- group, an attempt above 0 says that a node has pointed the waiter to this name.
 local function waiterOf(text)
   local place, callers, attempt, group, period = string.match(text, '^(%w+) (%d+) (%d+) (%w+) (%d+)')
-  return place and {place = place, callers = callers, attempt = attempt, group = group, period = period, kept = callers ~= '0'}
+  return place and {
+    place = place, callers = callers, attempt = attempt, group = group, period = period,
+    kept = callers ~= '0', pointed = group ~= '0' and attempt ~= '0',
+  }
 end
 
 local function turnOf(member)
@@ -31,7 +35,8 @@ local function turnOf(member)
 end
 
 local function idOf(member)
-  return string.match(member, '^.' .. string.rep('%d', 16) .. '(%w+)')
+  local TICKET_DIGITS = 16
+  return string.sub(turnOf(member), TICKET_DIGITS + 1)
 end
 
 local function outlast(key, ms)
@@ -99,7 +104,7 @@ local function links(record)
   return groups
 end
 
--- ahead returns when to ask again, if earlier waiters come first. As many of a
+-- ahead returns when to ask again, and their number, if earlier waiters come first. As many of a
 -- group may go at once as it has free names.
 local function ahead(node, record, waiter, shared)
   local groups, own = links(record), waiter and waiter.group
@@ -107,9 +112,11 @@ local function ahead(node, record, waiter, shared)
     table.insert(groups, own)
   end
   for _, group in ipairs(groups) do
-    local count, left = rank(node, queueKey(record, group), waiter, shared)
-    if count > 0 and (group == '0' or count >= redis.call('ZCARD', ownKey('free:' .. group))) then
-      return (group == '0' or group == own) and left or 25 -- another group may take another name, and say nothing
+    if not (group == own and waiter.pointed) then -- the nodes would disagree on a rank that is changing
+      local count, left = rank(node, queueKey(record, group), waiter, shared)
+      if count > 0 and (group == '0' or count >= redis.call('ZCARD', ownKey('free:' .. group))) then
+        return (group == '0' or group == own) and left or 25, count -- another group may take another name, and say nothing
+      end
     end
   end
 end

@@ -43,20 +43,19 @@ end
 -- token to exceed} if the claim's is too low.
 local function take(node, record, claim)
   local entry = holdOf(record, claim.owner)
-  local base, behind = entry and entry.base, nil
+  local grants, base, behind = newGrants(node), entry and entry.base, nil
   if claim.offers and not claim.shared then
-    local offered, tooLow = offer(node, claim.mark, claim.token, base)
+    local offered, tooLow = offer(node, grants, claim.mark, claim.token, base)
     base = offered
     behind = tooLow
   end
   entry = entry or newEntry(node, claim.shared and 'r' or 'h', claim.owner, 0)
-  entry.base = base or node.highest or node.top
+  entry.base = base or node.top
   entry.token = behind and entry.token or claim.token
   entry.expires = math.max(entry.expires, node.now + claim.ttl)
   entry.copy = '0'
   entry.about = claim.about
   putHold(node, record, entry)
-  noteTTL(node, claim.ttl)
-  commit(node)
+  commit(node, grants, claim.ttl)
   return behind and {'behind', behind}
 end
