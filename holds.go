@@ -22,7 +22,7 @@ type holds struct {
 	releasing int // holds that have left byOwner, and whose Unlock has not returned
 }
 
-func (hs *holds) newHold(t *terms, caller context.Context) *hold {
+func (hs *holds) newHold(caller context.Context, t *terms) *hold {
 	h := &hold{client: hs, terms: t}
 	h.first.hold, h.first.caller = h, caller
 	return h

@@ -62,9 +62,9 @@ func (r *reporter) flush(limit time.Duration) {
 func (r *reporter) NodeChanged(addr string, before members.Health, err error) {
 	switch {
 	case err == nil && before == members.Unknown:
-		r.emit(Event{Kind: EventNodeUp, Node: addr}, true)
+		r.emit(Event{Kind: EventNodeUp, Node: addr}, false)
 	case err == nil:
-		r.emit(Event{Kind: EventNodeBack, Node: addr}, true)
+		r.emit(Event{Kind: EventNodeBack, Node: addr}, false)
 		r.log(slog.LevelInfo, "redlock: node votes", "node", addr)
 	default:
 		message := "redlock: node is out"
@@ -73,7 +73,7 @@ func (r *reporter) NodeChanged(addr string, before members.Health, err error) {
 		}
 		r.log(slog.LevelWarn, message, "node", addr, "err", err)
 		if before == members.Unknown || before == members.Voting {
-			r.emit(Event{Kind: EventNodeOut, Node: addr, Err: err}, true)
+			r.emit(Event{Kind: EventNodeOut, Node: addr, Err: err}, false)
 		}
 	}
 }

@@ -58,7 +58,7 @@ func (r *request) run() (*Lock, error) {
 		defer cancel()
 	}
 	for pause := (pace.Backoff{}); ; {
-		h := r.holds.newHold(&r.terms, r.caller)
+		h := r.holds.newHold(r.caller, &r.terms)
 		failed := r.take(ctx, h)
 		if failed == nil {
 			failed = h.confirm(Event{Kind: EventAcquired, Waited: r.announced, Rounds: r.rounds}, r.began)

@@ -42,7 +42,7 @@ func (l *Lock) Detach(ctx context.Context, d time.Duration) (receipt string, err
 		_ = l.release(true)
 		return "", errUnreserved
 	} else if d > 0 {
-		if given, err = h.reserve(ctx, d); err != nil {
+		if given, err = reserve(ctx, h, d); err != nil {
 			return "", withCause(err, ctx.Err())
 		}
 	}
@@ -51,7 +51,7 @@ func (l *Lock) Detach(ctx context.Context, d time.Duration) (receipt string, err
 }
 
 // reserve makes a new reservation of the hold's names, or a new version of the one that it has resumed.
-func (h *hold) reserve(ctx context.Context, d time.Duration) (given *receipt, err error) {
+func reserve(ctx context.Context, h *hold, d time.Duration) (given *receipt, err error) {
 	// Rule version-for-each-try: two times under one token could not be told apart.
 	if h.version != 0 {
 		var claims []*claim
@@ -201,7 +201,7 @@ func (res *reservation) store(ctx context.Context, h *hold, d time.Duration, voi
 	if void {
 		step.Void = q.markerMillis(res.latest)
 	}
-	reserve := func() error {
+	try := func() error {
 		var rounds []*members.Round
 		for _, l := range h.leases {
 			op := l.claim.op(script.Reserve, d, res.token)
@@ -210,20 +210,22 @@ func (res *reservation) store(ctx context.Context, h *hold, d time.Duration, voi
 		}
 		for _, round := range rounds {
 			count := round.Wait(ctx, func(c members.Count) bool { return vote.Renewed(c.Tally) != vote.Undecided })
-			if count.Broken > 0 {
+			switch {
+			case count.Broken > 0:
 				h.lose(errBroken)
 				return errBroken
-			} else if vote.Renewed(count.Tally) != vote.Yes && vote.Answered(count.Tally) == vote.No {
+			case vote.Renewed(count.Tally) == vote.Yes:
+			case vote.Answered(count.Tally) == vote.No:
 				return unconfirmed(count)
-			} else if vote.Renewed(count.Tally) != vote.Yes {
+			default:
 				return errHoldMissing
 			}
 		}
 		return nil
 	}
-	err := reserve()
+	err := try()
 	if errors.Is(err, errHoldMissing) && ctx.Err() == nil && h.renewAll(ctx) == nil {
-		err = reserve()
+		err = try()
 	}
 	return err
 }

@@ -10,11 +10,11 @@ import (
 	"github.com/redlock/redlock/internal/script"
 )
 
-// setOf returns a set of nodes that are never asked, with a record of the named incarnations.
-func setOf(t *testing.T, listed int, nonces ...string) *Set {
+// setOf returns a set of three listed nodes that are never asked, with a record of the named incarnations.
+func setOf(t *testing.T, nonces ...string) *Set {
 	var sources []node.Source
 	record := &Record{Stamp: script.NewStamp("set", 5, 0)}
-	for i := range listed {
+	for i := range 3 {
 		sources = append(sources, node.Source{Addr: fmt.Sprint(i)})
 	}
 	for i, nonce := range nonces {
@@ -27,7 +27,7 @@ func setOf(t *testing.T, listed int, nonces ...string) *Set {
 }
 
 func TestVotesCountOnceForEachNamedIncarnation(t *testing.T) {
-	s := setOf(t, 3, "a", "b", "c", "d", "e")
+	s := setOf(t, "a", "b", "c", "d", "e")
 	count := newCount(s.roster.Load(), s.Record())
 	for i, voter := range []string{"a", "a", "struck"} {
 		count.add(i, script.Reply{Code: script.OK, Voter: voter}, time.Now())
@@ -38,7 +38,7 @@ func TestVotesCountOnceForEachNamedIncarnation(t *testing.T) {
 }
 
 func TestRepliesToAnEarlierRecordDoNotCount(t *testing.T) {
-	s := setOf(t, 3, "a", "b", "c")
+	s := setOf(t, "a", "b", "c")
 	r := &Round{set: s, op: &script.Op{}, count: newCount(s.roster.Load(), s.Record())}
 	if r.Receive(0, &r.first, script.Reply{Code: script.OK, Voter: "a"}); r.Count().Yes != 0 {
 		t.Fatal("it counted")
@@ -46,7 +46,7 @@ func TestRepliesToAnEarlierRecordDoNotCount(t *testing.T) {
 }
 
 func TestHandOffNeedsOneTokenUnderAKnownRecord(t *testing.T) {
-	s := setOf(t, 3, "a", "b", "c")
+	s := setOf(t, "a", "b", "c")
 	handOff, stamp := newCount(s.roster.Load(), s.Record()).HandOff(), s.Record().Stamp
 	votes := []script.Message{
 		{Voter: "a", Token: 7, Stamp: stamp}, {Voter: "a", Token: 7, Stamp: stamp}, {Voter: "b", Token: 8, Stamp: stamp},
@@ -74,7 +74,7 @@ func surveyOf(s *Set, reports ...script.Report) *Survey {
 }
 
 func TestWhenASetMayBeFoundedAgain(t *testing.T) {
-	s, long := setOf(t, 3, "a", "b", "c"), time.Hour
+	s, long := setOf(t, "a", "b", "c"), time.Hour
 	own := s.Record().text()
 	for want, reports := range map[string][]script.Report{
 		"0s true":     {{Nonce: "a"}, {Nonce: "x", Waited: long}, {Nonce: "y"}},
@@ -89,7 +89,7 @@ func TestWhenASetMayBeFoundedAgain(t *testing.T) {
 }
 
 func TestNodeOfALivingSetIsNeverErased(t *testing.T) {
-	s := setOf(t, 3, "a", "b", "")
+	s := setOf(t, "a", "b", "")
 	for addr, dead := range map[string]bool{"1": true, "elsewhere": false} {
 		other := &Record{Stamp: script.NewStamp("other", 0, 0), Places: []Place{newPlace("0", "x"), newPlace(addr, "y"), newPlace("2", "z")}}
 		if v := surveyOf(s, script.Report{Nonce: "a"}, script.Report{Nonce: "b"}, script.Report{Nonce: "z", Record: other.text()}); v.isOfDeadSet(v.peer(2)) != dead {

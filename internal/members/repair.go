@@ -40,8 +40,8 @@ func newRepairer(s *Set) *repairer {
 }
 
 // start begins a run, unless one is under way, or the last found nothing to do yet
-// and there is no news. It returns a channel that is closed once no run is.
-func (r *repairer) start(news bool) <-chan struct{} {
+// and there is no news.
+func (r *repairer) start(news bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.running != nil {
@@ -50,7 +50,6 @@ func (r *repairer) start(news bool) <-chan struct{} {
 		r.running = make(chan struct{})
 		go r.run()
 	}
-	return r.running
 }
 
 func (r *repairer) run() {

@@ -75,7 +75,7 @@ func OwnCluster(seeds []Address) (sources []Source) {
 	known.Store(&given)
 	for _, tag := range tags {
 		find := func(ctx context.Context, rdb *redis.Client) (master string, err error) {
-			slots, err := rdb.ClusterSlots(ctx).Result()
+			slots, err := rdb.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 lacks its successor
 			servers := slices.Clone(given)
 			for _, slot := range slots {
 				for i, server := range slot.Nodes {

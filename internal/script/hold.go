@@ -63,7 +63,7 @@ func parseHold(text string, now time.Time) (h Hold, ok bool) {
 		part[i], text, _ = strings.Cut(text, " ")
 	}
 	kind, id, token, expires, since, copied, about := part[0], part[1], part[2], part[4], part[5], part[6], part[7]
-	if len(kind) != 1 || !strings.Contains("hHrRvews", kind) || (len(id) != idLen && kind != "w") {
+	if len(kind) != 1 || !strings.ContainsAny(kind, "hHrRvews") || (len(id) != idLen && kind != "w") {
 		return h, false
 	}
 	ms := now.UnixMilli()

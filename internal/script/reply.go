@@ -12,7 +12,7 @@ import (
 const (
 	// MaxToken bounds tokens: past it, Lua and JSON numbers skip integers.
 	MaxToken = 1<<53 - 1
-	// AllTokens, in a Finish, voids every version of a reservation.
+	// AllTokens has a Finish void every version of a reservation.
 	AllTokens = MaxToken + 1
 )
 

@@ -164,12 +164,13 @@ func (r *Runner) collect(ctx context.Context, rdb *redis.Client, run []*Op, cmd 
 	}
 	var again [][]*Op
 	explained := Explain(err.Error())
-	if redis.HasErrorPrefix(err, "NOSCRIPT") && cmd.Name() == "evalsha" {
+	switch {
+	case redis.HasErrorPrefix(err, "NOSCRIPT") && cmd.Name() == "evalsha":
 		again = [][]*Op{run}
 		r.loaded[run[0].Kind].Store(false)
-	} else if errors.Is(explained, errKeyDenied) && len(run) > 1 {
+	case errors.Is(explained, errKeyDenied) && len(run) > 1:
 		again = slices.Collect(slices.Chunk(run, 1))
-	} else {
+	default:
 		out.fail(run, explained)
 		return nil
 	}
