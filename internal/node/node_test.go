@@ -153,7 +153,7 @@ func TestTimeoutDropsEveryConnectionAndResendsReleases(t *testing.T) {
 		r.mu.Unlock()
 		r.link.BlackHole()
 		r.submit(script.Release, nil)
-		r.expect("release")
+		r.expect("release release") // by its hash, and then whole, as the first was lost
 		if opened < 2 || opened > maxSenders || len(r.replies) != 1 || r.replies[0].Code != script.Failed {
 			r.Fatalf("%d connections, replies %v", opened, r.replies)
 		}
