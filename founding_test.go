@@ -74,12 +74,12 @@ func TestLossOfAMajorityWaitsForTheLongestRecentTTL(t *testing.T) {
 func TestNodesThatWereOutAtDifferentTimesAreNoMajority(t *testing.T) {
 	t.Parallel()
 	simulated(t, 3, func(b *bed) {
-		c := b.warm()
-		b.must(errors.Join(b.nodes[0].Restart(), b.nodes[1].Restart()))
-		c.status("")
-		var flushed time.Time
-		c.before("promise", func() { _, flushed = b.nodes[1].Flush(), time.Now() }, 1)
-		c.before("promise", func() { _ = b.nodes[2].Flush() }, 2)
+		b.must(b.nodes[0].Restart())
+		b.clientOf([]int{0}, false).status("")
+		time.Sleep(2 * testTTL)
+		b.must(b.nodes[1].Restart())
+		c, flushed := b.client(), time.Now()
+		c.before("promise", func() { _ = b.nodes[2].Flush() }, 2) // which leaves only one that has waited
 		if c.take("x"); time.Since(flushed) < testTTL {
 			b.Fatalf("voting %v after a loss", time.Since(flushed))
 		}

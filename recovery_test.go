@@ -141,7 +141,11 @@ func (p *peer) leap(name string, nodes ...int) int64 {
 	for _, i := range nodes {
 		p.b.must(p.b.raw(i).HSet(p.b.ctx, metaKey, "floor", ahead, "top", ahead).Err())
 	}
-	return p.token(name)
+	token := p.token(name)
+	if token <= ahead {
+		p.b.Fatalf("token %d is not above the floor %d", token, ahead)
+	}
+	return token
 }
 
 func TestReturningNodeIsReseeded(t *testing.T) {

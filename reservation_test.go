@@ -30,6 +30,7 @@ func (p *peer) findsGone(receipt string) {
 	p.b.Helper()
 	_, err := p.Resume(p.b.ctx, receipt)
 	p.b.is(err, ErrLost)
+	p.b.says(err, "has expired or was ended")
 }
 
 func TestReservationPassesFromProcessToProcess(t *testing.T) {
@@ -173,10 +174,10 @@ func TestFailedDetachCostsNoReservation(t *testing.T) {
 			time.Sleep(2 * testTTL)
 			next := b.warm()
 			next.cut(0)
-			_, err := next.resume(receipt).Detach(b.ctx, 0)
-			b.must(err)
+			l = next.resume(receipt)
 			time.Sleep(12 * time.Second)
-			next.resume(receipt)
+			_, err := l.Detach(b.ctx, 0)
+			b.must(err)
 		},
 		"a removal": func(b *bed, receipt string) {
 			c, _ := b.detachOnOne(receipt, 50*time.Minute, 0)

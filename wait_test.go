@@ -57,7 +57,7 @@ func TestReleaserCannotBargeBackIn(t *testing.T) {
 		l := near.take("x")
 		waiting := far.begin("x")
 		near.awaitWaiters("x", 1)
-		time.Sleep(20 * time.Millisecond)
+		time.Sleep(150 * time.Millisecond) // too long for a hand-off
 		far.set(testbed.Faults{Delay: 100 * time.Millisecond})
 		b.must(l.Unlock())
 		_, err := near.Lock(b.ctx, "x", MaxWait(50*time.Millisecond))
@@ -411,17 +411,21 @@ func TestWriterBehindItsClientsReaderHoldsBackLaterReaders(t *testing.T) {
 	everywhere(t, 3, func(b *bed) {
 		holder, one, other := b.warm(), b.warm(), b.warm()
 		l := holder.take("x")
+		ahead := one.begin("x", Shared()) // so that the writer is not the second of its client
+		holder.awaitWaiters("x", 1)
 		var calls []*pending
 		for i, next := range []struct {
 			*peer
 			mode Option
 		}{{one, Shared()}, {one, nil}, {other, Shared()}} {
 			calls = append(calls, next.begin("x", next.mode))
-			holder.awaitWaiters("x", i+1)
+			holder.awaitWaiters("x", i+2)
 			time.Sleep(20 * time.Millisecond)
 		}
 		for i, call := range calls {
-			b.must(l.Unlock())
+			if b.must(l.Unlock()); i == 0 {
+				b.must(ahead.granted().Unlock())
+			}
 			b.eventually("the next holder", func() bool { return slices.ContainsFunc(calls[i:], (*pending).isDone) })
 			if time.Sleep(50 * time.Millisecond); slices.ContainsFunc(calls[i+1:], (*pending).isDone) {
 				b.Fatalf("a later waiter got in before or beside waiter %d", i)
@@ -523,4 +527,22 @@ func TestDistantExpiryIsNoReasonToSpin(t *testing.T) {
 	if n := calls.Load(); n > 100 {
 		b.Fatalf("%d script calls in 500ms", n)
 	}
+}
+
+func TestWaiterFarBackWakesAFreeNamesFirst(t *testing.T) {
+	t.Parallel()
+	everywhere(t, 1, func(b *bed) {
+		holder, peers := b.warm(patient), b.crowd(10, patient)
+		l := holder.take("x")
+		for i, p := range peers {
+			p.begin("x")
+			holder.awaitWaiters("x", i+1)
+		}
+		time.Sleep(150 * time.Millisecond)
+		b.must(b.raw(0).HSet(b.ctx, metaKey, "=x", "q 0 0 0 9000000000000 0 0 ").Err()) // as if its release had woken nobody
+		b.must(b.raw(0).Del(b.ctx, l.Name()).Err())
+		_, err := b.warm().TryLock(b.ctx, "x")
+		b.is(err, ErrTaken)
+		b.within(3*time.Second, "the first waiter", func() bool { return len(peers[0].seen(EventAcquired)) == 1 })
+	})
 }

@@ -152,7 +152,7 @@ func (s scratch) test(number int, folder string, names ...string) (string, error
 
 var (
 	failure   = regexp.MustCompile(`--- FAIL: (\S+)`)
-	brokenLua = regexp.MustCompile(`(?i)error compiling script|nonexistent global variable`)
+	brokenLua = regexp.MustCompile(`(?i)error compiling script|nonexistent global variable|user_script:`)
 )
 
 func (s scratch) removeEach(chosen []int) error {

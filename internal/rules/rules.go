@@ -46,7 +46,7 @@ var rules = []rule{
 	// Connections and load.
 	{"Renewals and releases go first", "internal/node/TestWaitingCallsShareBatchesAndHoldersGoFirst", []change{use("holders-first", "false")}},
 	{"A timeout drops every connection", "internal/node/TestTimeoutDropsEveryConnectionAndResendsReleases", []change{skip("drop-all-connections")}},
-	{"A wrong answer drops every connection", "TestAddressMovesAfterASwapOfRoles", []change{skip("reconnect")}},
+	{"A wrong answer drops every connection", "TestClusterKeepsLocksThroughFailoversAndResharding", []change{skip("reconnect")}},
 	{"Trouble on a node that has voted is no final error", "TestAddressMovesAfterASwapOfRoles", []change{use("trouble-passes", "ok")}},
 	{"A node that refuses writes does not show as voting", "TestNodesThatRefuseWritesShowAsOut", []change{use("probe-writes", "false")}},
 
@@ -70,7 +70,7 @@ var rules = []rule{
 	{"A blank node waits", "TestDataLossAdmitsNoSecondHolder", []change{use("blank-waits", "0")}},
 	{"A backup is no loss", "TestBackupIsNoLoss", []change{use("backup-is-no-loss", "false")}},
 	{"A failover and back is a loss", "TestFailoverAndBackIsALoss", []change{use("backup-is-no-loss", "changed and runNow == run")}},
-	{"Without INFO a stored identity is left alone", "TestUserWithoutInfoNeedsTrustNodes", []change{use("keep-identity", "true")}},
+	{"Without INFO a stored identity is left alone", "TestUserWithoutInfoNeedsTrustNodes", []change{also("keep-identity", "if not server then redis.call('HDEL', KEYS[1], 'server') end")}},
 	{"A node that goes out takes a new nonce", "internal/script/TestOnlyACurrentVoterVotes", []change{use("new-nonce", "redis.call('HSETNX', KEYS[1], 'nonce', nonce)")}},
 	{"A node that is out does not vote", "internal/script/TestOnlyACurrentVoterVotes", []change{skip("out-does-not-vote")}},
 

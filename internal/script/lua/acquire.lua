@@ -82,7 +82,7 @@ local function acquire(record, claim, waiter)
   if refused then
     markTaken(record)
   elseif before > 8 then -- the name lies free. Those near the front do not say so, as they might wake each other for ever
-    wake(first(node, queueKey(record, '0'), 'w'))
+    wake((first(node, queueKey(record, '0'), 'w')))
   end
   if waiter and waiter.kept and not waiter.pointed then
     join(node, record, waiter, claim)

@@ -110,7 +110,7 @@ local function examine(node, info, format, known)
   -- Rule keep-identity: clients with and without INFO would take turns to put the node out.
   if changed then
     redis.call('HDEL', KEYS[1], '') -- see writeEvenIfFull
-    redis.call('HSET', KEYS[1], 'server', server or '', 'run', runNow or '', 'input', inputNow or '')
+    redis.call('HSET', KEYS[1], 'server', server, 'run', runNow, 'input', inputNow)
   end
 end
 
