@@ -98,6 +98,13 @@ func (b *bed) admitAll(nodes ...int) {
 	c := b.clientOf(nodes, false)
 	b.must(c.Init(b.ctx))
 	c.awaitAllVoting()
+	for i := range b.nodes { // so that a first call takes as long as any other
+		rdb := b.raw(i)
+		for _, source := range script.Sources() {
+			b.must(rdb.ScriptLoad(b.ctx, source).Err())
+		}
+		b.must(rdb.Close())
+	}
 	b.must(c.Close())
 }
 

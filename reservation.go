@@ -160,7 +160,7 @@ func (q *quorum) findReservation(ctx context.Context, id string, names []string)
 			best.Left = -1
 		}
 		res.token, res.about = max(res.token, best.Token), best.About
-		if until := now.Add(best.Left); until.Before(res.until) {
+		if until := time.Now().Add(best.Left); until.Before(res.until) {
 			res.until = until
 		}
 	}

@@ -37,6 +37,7 @@ type load struct {
 	hold        time.Duration   // if set, all want one name and hold it for this long
 	slots       int             // if set, they want any one of this many names instead
 	maxWait     time.Duration   // if set, a call gives up after this long, and 100 other locks are held meanwhile
+	settle      time.Duration   // more time for the calls under way, if there is a long queue
 	repeats     int             // if set, at most this many
 	windows     int             // length of a measurement; default 1
 	countRounds bool
@@ -160,7 +161,7 @@ func (t *trial) drive(ctx context.Context, clients []client, d time.Duration) *m
 		at := due
 		start(func(ctx context.Context) { t.pair(ctx, m, clients[0], 0, at) })
 	}
-	waitUntil(m.end.Add(hung+2*t.hold), wg.Wait)
+	waitUntil(m.end.Add(hung+t.settle+2*t.hold), wg.Wait)
 	return m
 }
 

@@ -80,7 +80,7 @@ func (b *bench) crowd() error {
 	who := []contender{ours}
 	return b.compare("crowd", "One name, held for 1 ms, as the queue grows", []column{pairs, p99},
 		load{title: "20 clients", clients: 20, callers: 1, hold: time.Millisecond, windows: 4, repeats: 3, contenders: who},
-		load{title: "1,000 clients", clients: 1000, callers: 1, hold: time.Millisecond, windows: 12, repeats: 1, contenders: who})
+		load{title: "1,000 clients", clients: 1000, callers: 1, settle: 12 * time.Second, hold: time.Millisecond, windows: 12, repeats: 1, contenders: who})
 }
 
 func (b *bench) semaphore() error {

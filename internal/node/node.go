@@ -39,7 +39,6 @@ type Node struct {
 	index      int
 	cfg        *Config
 	keys       script.Keys
-	loaded     script.Loaded
 	watcher    Watcher
 	errTimeout error
 

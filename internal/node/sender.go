@@ -190,7 +190,7 @@ func (s *sender) connect(session context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.runner = script.NewRunner(n.cfg.Settings, n.keys, &n.loaded, c.socket != nil)
+	c.runner = script.NewRunner(n.cfg.Settings, n.keys, c.socket != nil)
 	rdb, ctx := c.rdb, session
 	if c.socket == nil {
 		n.mu.Lock()

@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -47,15 +46,11 @@ func (k Keys) WatchChannel(name string) string {
 	return k.prefix + Reserved + "watch:" + k.prefix + name
 }
 
-// Loaded is the scripts that one server is believed to have. It is sent the others whole.
-type Loaded [len(programs)]atomic.Bool
-
 // A Runner runs batches of operations on one connection.
 type Runner struct {
 	keys     Keys
 	settings string
 	salt     uint64
-	loaded   *Loaded
 	reuse    bool
 	args     []any
 	cmds     []*redis.Cmd
@@ -63,12 +58,12 @@ type Runner struct {
 }
 
 // NewRunner returns a runner. With reuse, nobody else may keep the commands that it makes.
-func NewRunner(s Settings, keys Keys, loaded *Loaded, reuse bool) *Runner {
+func NewRunner(s Settings, keys Keys, reuse bool) *Runner {
 	trust := 0
 	if s.Trust {
 		trust = 1
 	}
-	return &Runner{keys: keys, settings: fmt.Sprintf("trust=%d lapse=%d", trust, Millis(s.Lapse)), loaded: loaded, reuse: reuse}
+	return &Runner{keys: keys, settings: fmt.Sprintf("trust=%d lapse=%d", trust, Millis(s.Lapse)), reuse: reuse}
 }
 
 // Audit refuses a server that locks cannot work on.
@@ -117,7 +112,7 @@ func (r *Runner) Run(ctx context.Context, rdb *redis.Client, ops []*Op, out *Out
 		}
 		r.runs, ops = append(r.runs, ops[:size]), ops[size:]
 	}
-	cmds, err := r.send(ctx, rdb, r.runs, r.cmds[:0])
+	cmds, err := r.send(ctx, rdb, r.runs, false, r.cmds[:0])
 	for i := 0; i < len(cmds) && err == nil; i++ {
 		err = r.collect(ctx, rdb, r.runs[i], cmds[i], out)
 	}
@@ -127,14 +122,15 @@ func (r *Runner) Run(ctx context.Context, rdb *redis.Client, ops []*Op, out *Out
 	return err
 }
 
-func (r *Runner) send(ctx context.Context, rdb *redis.Client, runs [][]*Op, cmds []*redis.Cmd) ([]*redis.Cmd, error) {
+// send calls the scripts by their hashes, or sends them whole.
+func (r *Runner) send(ctx context.Context, rdb *redis.Client, runs [][]*Op, whole bool, cmds []*redis.Cmd) ([]*redis.Cmd, error) {
 	if r.args = r.args[:0]; !r.reuse {
 		defer func() { r.args = nil }()
 	}
 	r.salt = rand.Uint64()
 	for _, run := range runs {
 		start := len(r.args)
-		r.args = r.appendCall(r.args, run)
+		r.args = r.appendCall(r.args, run, whole)
 		cmds = append(cmds, redis.NewCmd(ctx, slices.Clip(r.args[start:])...))
 	}
 	if len(cmds) == 1 {
@@ -163,11 +159,11 @@ func (r *Runner) collect(ctx context.Context, rdb *redis.Client, run []*Op, cmd 
 		return nil
 	}
 	var again [][]*Op
+	whole := false
 	explained := Explain(err.Error())
 	switch {
 	case redis.HasErrorPrefix(err, "NOSCRIPT") && cmd.Name() == "evalsha":
-		again = [][]*Op{run}
-		r.loaded[run[0].Kind].Store(false)
+		again, whole = [][]*Op{run}, true
 	case errors.Is(explained, errKeyDenied) && len(run) > 1:
 		again = slices.Collect(slices.Chunk(run, 1))
 	default:
@@ -175,7 +171,7 @@ func (r *Runner) collect(ctx context.Context, rdb *redis.Client, run []*Op, cmd 
 		return nil
 	}
 	r.args = nil // the commands that are still to be collected point into it
-	cmds, err := r.send(ctx, rdb, again, nil)
+	cmds, err := r.send(ctx, rdb, again, whole, nil)
 	for i := 0; i < len(cmds) && err == nil; i++ {
 		err = r.collect(ctx, rdb, again[i], cmds[i], out)
 	}
@@ -197,13 +193,12 @@ func (op *Op) runsWith(other *Op) bool {
 // appendCall appends the script call for a run; each script gives its layout. It
 // passes pointers, which go-redis follows, because boxing the values would allocate
 // for each operation on each node.
-func (r *Runner) appendCall(args []any, run []*Op) []any {
+func (r *Runner) appendCall(args []any, run []*Op, whole bool) []any {
 	op := run[0]
-	if p := programs[op.Kind](); r.loaded[op.Kind].Load() {
+	if p := programs[op.Kind](); !whole {
 		args = append(args, "evalsha", &p.hash)
 	} else {
 		args = append(args, "eval", &p.text)
-		r.loaded[op.Kind].Store(true)
 	}
 	args = r.appendKeys(args, run)
 	args = append(args, (*string)(&op.Stamp), &r.settings, &r.salt)

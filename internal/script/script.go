@@ -6,6 +6,7 @@ import (
 	"embed"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 
@@ -58,6 +59,14 @@ func source(name string) string {
 		}
 	}
 	return script.String()
+}
+
+// Sources returns the scripts that operations run.
+func Sources() (sources []string) {
+	for _, p := range programs {
+		sources = append(sources, p().text)
+	}
+	return slices.Compact(sources)
 }
 
 // NameOf returns which script a command runs, given its source or hash, or "".

@@ -43,7 +43,7 @@ func onBothKinds(t *testing.T, test func(*bench)) {
 func newBench(t *testing.T, node testbed.Node) *bench {
 	b := &bench{T: t, node: node, ids: NewIDs(), rdb: redis.NewClient(&redis.Options{Addr: node.Addr()})}
 	t.Cleanup(func() { _ = b.rdb.Close() })
-	b.runner = NewRunner(Settings{Lapse: time.Minute}, NewKeys("", ""), new(Loaded), true)
+	b.runner = NewRunner(Settings{Lapse: time.Minute}, NewKeys("", ""), true)
 	b.nonce = b.report().Nonce
 	b.want(OK, b.store(1, b.nonce))
 	b.stamp = NewStamp("set", 1, 0)
