@@ -153,7 +153,7 @@ func (s *schedule) kill(random *rand.Rand) {
 func (s *schedule) save(*rand.Rand) {
 	s.history.remedy("back up and snapshot every node")
 	for _, n := range s.nodes {
-		_ = n.Save() // it fails while the last backup is being made
+		s.must(n.Save())
 		// From then on a real server has a lasting replication id, which its successors show too.
 		if replica, _ := n.Split(); replica != nil {
 			replica.Close()

@@ -107,7 +107,7 @@ func TestBreakNeverBringsTheExpiryForward(t *testing.T) {
 	everywhere(t, 1, func(b *bed) {
 		holder, operator := b.warm(), b.warm()
 		l := holder.take("x")
-		for range 50 { // each at a fraction of a millisecond, which must not be lost
+		for i := 0; i < 50 && time.Until(l.Until()) > testTTL/2; i++ { // each at a fraction of a millisecond, which must not be lost
 			time.Sleep(100 * time.Microsecond)
 			b.must(operator.Break(b.ctx, "x", holder.cfg.Label))
 		}

@@ -28,6 +28,9 @@ type sighting struct {
 	agreed int             // how many of them have its highest token
 }
 
+// isPending reports whether it is an attempt whose token has not been accepted yet.
+func (s sighting) isPending() bool { return s.Kind == script.Writer && s.Token == 0 }
+
 // start asks every node about a name, and to tell watchers of its changes for a time.
 func (in inspector) start(name string, watch time.Duration) *members.Round {
 	op := script.Op{Kind: script.Inspect, Target: script.NewTarget(in.cfg.Prefix, name), Millis: script.Millis(watch)}
@@ -118,7 +121,7 @@ func (seen *snapshot) describe() {
 		}
 		if i == 0 || !reservation {
 			s.Holders, s.Broken = append(s.Holders, h.String()), s.Broken && h.Kind.Broken()
-			seen.certain = seen.certain && h.agreed >= need
+			seen.certain = seen.certain && h.agreed >= need && !h.isPending()
 		}
 		s.Reserved, s.Left = s.Reserved || reservation, max(s.Left, agreed(h.lefts, need))
 	}

@@ -78,7 +78,7 @@ func (w *watch) run(ctx context.Context, yield func(Status, error) bool) error {
 			if last = nil; !failing && !yield(Status{}, err) {
 				return nil
 			}
-		case older:
+		case older, len(seen.holds) > 0 && seen.holds[0].isPending():
 		case last == nil || (seen.certain && (s.Token != last.Token || s.Reserved != last.Reserved || !sameHolders(s, *last))):
 			if last = &s; seen.certain {
 				highest = max(highest, s.Token)

@@ -112,7 +112,7 @@ func (r *Runner) Run(ctx context.Context, rdb *redis.Client, ops []*Op, out *Out
 		}
 		r.runs, ops = append(r.runs, ops[:size]), ops[size:]
 	}
-	cmds, err := r.send(ctx, rdb, r.runs, false, r.cmds[:0])
+	cmds, err := r.send(ctx, rdb, r.runs, r.cmds[:0])
 	for i := 0; i < len(cmds) && err == nil; i++ {
 		err = r.collect(ctx, rdb, r.runs[i], cmds[i], out)
 	}
@@ -122,20 +122,35 @@ func (r *Runner) Run(ctx context.Context, rdb *redis.Client, ops []*Op, out *Out
 	return err
 }
 
-// send calls the scripts by their hashes, or sends them whole.
-func (r *Runner) send(ctx context.Context, rdb *redis.Client, runs [][]*Op, whole bool, cmds []*redis.Cmd) ([]*redis.Cmd, error) {
+// send calls the scripts by their hashes, and then sends whole, in one more write, those that the server lacks.
+func (r *Runner) send(ctx context.Context, rdb *redis.Client, runs [][]*Op, cmds []*redis.Cmd) ([]*redis.Cmd, error) {
 	if r.args = r.args[:0]; !r.reuse {
 		defer func() { r.args = nil }()
 	}
 	r.salt = rand.Uint64()
 	for _, run := range runs {
 		start := len(r.args)
-		r.args = r.appendCall(r.args, run, whole)
+		r.args = r.appendCall(r.args, run)
 		cmds = append(cmds, redis.NewCmd(ctx, slices.Clip(r.args[start:])...))
 	}
+	if err := process(ctx, rdb, cmds); err != nil {
+		return cmds, err
+	}
+	var again []*redis.Cmd
+	for i, cmd := range cmds {
+		if cmd.Err() != nil && redis.HasErrorPrefix(cmd.Err(), "NOSCRIPT") {
+			cmds[i] = redis.NewCmd(ctx, append([]any{"eval", programs[runs[i][0].Kind]().text}, cmd.Args()[2:]...)...)
+			again = append(again, cmds[i])
+		}
+	}
+	return cmds, process(ctx, rdb, again)
+}
+
+// process returns the error of the connection, if there is one. Each command has its own.
+func process(ctx context.Context, rdb *redis.Client, cmds []*redis.Cmd) error {
 	if len(cmds) == 1 {
-		_ = rdb.Process(ctx, cmds[0]) // each command has its error
-	} else {
+		_ = rdb.Process(ctx, cmds[0])
+	} else if len(cmds) > 1 {
 		pipe := rdb.Pipeline()
 		for _, cmd := range cmds {
 			_ = pipe.Process(ctx, cmd)
@@ -144,36 +159,27 @@ func (r *Runner) send(ctx context.Context, rdb *redis.Client, runs [][]*Op, whol
 	}
 	for _, cmd := range cmds {
 		if err := cmd.Err(); err != nil && !IsServerError(err) {
-			return cmds, err
+			return err
 		}
 	}
-	return cmds, nil
+	return nil
 }
 
-// collect adds a run's replies to the outcome. It sends the run again if the server
-// lacks the script, or, one by one, if an ACL has denied one of its names.
+// collect adds a run's replies to the outcome. If an ACL has denied one of its names, it sends them one by one.
 func (r *Runner) collect(ctx context.Context, rdb *redis.Client, run []*Op, cmd *redis.Cmd, out *Outcome) error {
 	raw, err := cmd.Result()
 	if err == nil {
 		out.decode(r.keys, raw, run)
 		return nil
 	}
-	var again [][]*Op
-	whole := false
-	explained := Explain(err.Error())
-	switch {
-	case redis.HasErrorPrefix(err, "NOSCRIPT") && cmd.Name() == "evalsha":
-		again, whole = [][]*Op{run}, true
-	case errors.Is(explained, errKeyDenied) && len(run) > 1:
-		again = slices.Collect(slices.Chunk(run, 1))
-	default:
+	if explained := Explain(err.Error()); !errors.Is(explained, errKeyDenied) || len(run) == 1 {
 		out.fail(run, explained)
 		return nil
 	}
-	r.args = nil // the commands that are still to be collected point into it
-	cmds, err := r.send(ctx, rdb, again, whole, nil)
+	singly := slices.Collect(slices.Chunk(run, 1))
+	cmds, err := r.send(ctx, rdb, singly, nil)
 	for i := 0; i < len(cmds) && err == nil; i++ {
-		err = r.collect(ctx, rdb, again[i], cmds[i], out)
+		err = r.collect(ctx, rdb, singly[i], cmds[i], out)
 	}
 	return err
 }
@@ -193,13 +199,9 @@ func (op *Op) runsWith(other *Op) bool {
 // appendCall appends the script call for a run; each script gives its layout. It
 // passes pointers, which go-redis follows, because boxing the values would allocate
 // for each operation on each node.
-func (r *Runner) appendCall(args []any, run []*Op, whole bool) []any {
+func (r *Runner) appendCall(args []any, run []*Op) []any {
 	op := run[0]
-	if p := programs[op.Kind](); !whole {
-		args = append(args, "evalsha", &p.hash)
-	} else {
-		args = append(args, "eval", &p.text)
-	}
+	args = append(args, "evalsha", &programs[op.Kind]().hash)
 	args = r.appendKeys(args, run)
 	args = append(args, (*string)(&op.Stamp), &r.settings, &r.salt)
 	switch op.Kind {

@@ -61,7 +61,7 @@ type savedKey struct {
 	name    string
 	text    string
 	fields  []string
-	scores  map[string]float64
+	members []string // of a sorted set, whose scores only hint at an order
 }
 
 var errDown = errors.New("connection refused")
@@ -245,7 +245,7 @@ func dump(m *miniredis.Miniredis) (keys []savedKey) {
 		if ttl := m.TTL(name); ttl > 0 {
 			key.expires = time.Now().Add(ttl)
 			key.text, _ = m.Get(name)
-			key.scores, _ = m.SortedSet(name)
+			key.members, _ = m.ZMembers(name)
 		}
 		fields, _ := m.HKeys(name)
 		for _, field := range fields {
@@ -266,8 +266,8 @@ func (k savedKey) restore(m *miniredis.Miniredis) {
 	} else if len(k.fields) > 0 {
 		m.HSet(k.name, k.fields...)
 	}
-	for member, score := range k.scores {
-		_, _ = m.ZAdd(k.name, score, member)
+	for _, member := range k.members {
+		_, _ = m.ZAdd(k.name, 0, member)
 	}
 	if ttl > 0 {
 		m.SetTTL(k.name, ttl)

@@ -257,7 +257,12 @@ func (s *child) relaunch() (err error) {
 }
 
 func (s *child) Save() error {
-	if err := s.commands("SAVE"); err != nil {
+	err := s.commands("SAVE")
+	for end := time.Now().Add(10 * time.Second); err != nil && strings.Contains(err.Error(), "in progress") && time.Now().Before(end); {
+		time.Sleep(10 * time.Millisecond)
+		err = s.commands("SAVE")
+	}
+	if err != nil {
 		return ignoreLoading(err)
 	}
 	path := filepath.Join(s.dir, snapshotFile)
