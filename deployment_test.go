@@ -245,7 +245,7 @@ func TestReplicasAndMixedListsAreRefused(t *testing.T) {
 
 func TestSentinelClientAcrossAFailover(t *testing.T) {
 	t.Parallel()
-	b := realBed(t, 1)
+	b := freshBed(t, 1)
 	host, port, _ := net.SplitHostPort(b.nodes[0].Addr())
 	freshBed(t, 1, "--replicaof", host, port)
 	b.eventually("the replica", func() bool { return strings.Contains(b.raw(0).Info(b.ctx, "replication").Val(), "state=online") })

@@ -26,6 +26,9 @@ func TestNodesThatRefuseWritesShowAsOut(t *testing.T) {
 				b.must(rdb.BgSave(b.ctx).Err())
 				b.eventually("the save to fail", func() bool { return rdb.Set(b.ctx, "k", "v", 0).Err() != nil })
 			}
+			if rdb.Eval(b.ctx, `return redis.call('SET', 'k', 'v')`, nil).Err() == nil {
+				t.Skip("Redis 6.2 lets scripts write all the same")
+			}
 			status, err := c.Inspect(b.ctx, "")
 			b.is(err, ErrNoQuorum)
 			b.says(status.Nodes[0].Err, reason)

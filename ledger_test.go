@@ -88,6 +88,7 @@ func TestFailoverAndBackIsALoss(t *testing.T) {
 	stale, err := b.nodes[0].Split()
 	b.must(err)
 	defer stale.Close()
+	b.admitAll() // on Redis 6.2, its first replica has put it out
 	c.take("x")
 	b.must(c.Close())
 	b.replicate(rdb, stale)

@@ -3,12 +3,15 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/redlock/redlock/internal/testbed"
 )
@@ -36,14 +39,15 @@ func TestLimitedWaitsEnd(t *testing.T) {
 	t.Parallel()
 	s := newShell(t)
 	for _, n := range s.nodes {
-		if err := n.RefuseWrites(true); err != nil {
+		rdb := redis.NewClient(&redis.Options{Addr: n.Addr()})
+		if err := errors.Join(rdb.ConfigSet(t.Context(), "maxmemory", "1").Err(), rdb.Close()); err != nil {
 			t.Fatal(err)
 		}
 	}
-	s.expect("redlock run -n x true", exitNoQuorum, "NOREPLICAS")
-	s.expect("redlock run -w 0.5 x true", exitNoQuorum, "NOREPLICAS")
+	s.expect("redlock run -n x true", exitNoQuorum, "OOM")
+	s.expect("redlock run -w 0.5 x true", exitNoQuorum, "OOM")
 	s.expect("redlock status", exitNoQuorum, "refuses writes")
-	s.start("redlock run -v x true").await("waiting for the nodes: .*NOREPLICAS")
+	s.start("redlock run -v x true").await("waiting for the nodes: .*OOM")
 	for _, n := range s.nodes {
 		n.Kill()
 	}

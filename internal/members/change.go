@@ -56,7 +56,8 @@ func (s *Set) Init(ctx context.Context) error {
 		case v.Record == nil:
 			err = v.Err()
 		default:
-			err = cmp.Or(s.foundAgain(ctx, v, func(*peer) time.Duration { return 0 }), errInterrupted)
+			// The caller vouches for nodes at new addresses too.
+			err = cmp.Or(s.foundAgain(ctx, v, slices.DeleteFunc(slices.Clone(v.lost), v.hasSuccessor), func(*peer) time.Duration { return 0 }), errInterrupted)
 		}
 		return err
 	})

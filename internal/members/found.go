@@ -14,7 +14,7 @@ func (s *Set) found(ctx context.Context, v *Survey) error {
 	if v.isFirstUse() {
 		return s.foundAnew(ctx, v)
 	}
-	return s.foundAgain(ctx, v, v.waitOf)
+	return s.foundAgain(ctx, v, v.evidence(), v.waitOf)
 }
 
 // foundAnew makes the first record. Every node that answers takes a claim to it before
@@ -98,8 +98,8 @@ func (s *Set) noteStall(ctx context.Context, v *Survey) {
 // foundAgain gives a set that has lost its majority a new one, under the same id. Every
 // old majority has a voter, whose locks are copied, or a lost node that has waited, so
 // that its locks have expired.
-func (s *Set) foundAgain(ctx context.Context, v *Survey, waitOf func(*peer) time.Duration) error {
-	all := slices.DeleteFunc(union(v.voters, v.evidence()), func(p *peer) bool { return p.Refusal != nil })
+func (s *Set) foundAgain(ctx context.Context, v *Survey, evidence []*peer, waitOf func(*peer) time.Duration) error {
+	all := slices.DeleteFunc(union(v.voters, evidence), func(p *peer) bool { return p.Refusal != nil })
 	lost := common(v.lost, all)
 	settled := slices.DeleteFunc(slices.Clone(all), func(p *peer) bool { return p.Voter == "" && waitOf(p) > 0 })
 	if v.Record == nil || len(settled) < v.Record.Need() {
