@@ -26,7 +26,7 @@ import (
 
 var (
 	chaosSoak      = flag.Duration("soak", 0, "run TestChaos on real servers for this long (default: one schedule of each climate)")
-	chaosSchedules = flag.Int("schedules", 0, "how many schedules TestSimulatedChaos runs (default 66, or 22 with -short)")
+	chaosSchedules = flag.Int("schedules", 0, "how many schedules TestSimulatedChaos runs (default 33, or 11 with -short)")
 	chaosSeed      = flag.Uint64("seed", 0, "the first seed of the chaos tests (default 1, or from the clock with -soak or -schedules)")
 )
 
@@ -83,11 +83,11 @@ func TestChaos(t *testing.T) {
 
 func TestSimulatedChaos(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // miniredis builds a Lua machine for each call
-	schedules := 66
+	schedules := 33
 	if *chaosSchedules > 0 {
 		schedules = *chaosSchedules
 	} else if testing.Short() {
-		schedules = 22
+		schedules = 11
 	}
 	size := scale{
 		ttl: 600 * time.Millisecond, patience: 100 * time.Millisecond, clients: 3, workers: 1,

@@ -39,7 +39,7 @@ type run struct{ lock *redlock.Lock }
 
 func (r run) Unlock(context.Context) error { return r.lock.Unlock() }
 
-// An Elector, given to [gocron.WithDistributedElector], has one scheduler run every job.
+// An Elector has one scheduler run every job. Give it to [gocron.WithDistributedElector].
 // It leads from the first tick at which the lock is free until it is lost or given up.
 // If the leader changes within a tick, both may run it.
 type Elector struct {

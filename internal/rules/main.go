@@ -143,7 +143,7 @@ func (s scratch) test(number int, folder string, names ...string) (string, error
 			}
 		}
 	}
-	cmd := exec.Command("./rules.test", "-test.short", "-test.timeout=5m", "-test.run=^("+strings.Join(names, "|")+")$")
+	cmd := exec.Command("./rules.test", "-test.short", "-test.failfast", "-test.timeout=5m", "-test.run=^("+strings.Join(names, "|")+")$")
 	cmd.Dir = s.path(folder)
 	cmd.Env = append(os.Environ(), "REDLOCK_TEST_REQUIRE=1", fmt.Sprint("WITHOUT_RULE=", number), "WITHOUT_FILES="+s.path(files))
 	out, err := cmd.CombinedOutput()
