@@ -1,7 +1,7 @@
 // Command bench measures redlock beside redsync and etcd, on real servers that it
 // starts on loopback, or on the servers given with -nodes.
 //
-//	go run .                          everything, in five to six minutes
+//	go run .                          everything, in about twelve minutes
 //	go run . -only throughput,links   some scenarios
 //	go run . -nodes db1,db2,db3       quorum latency on your own servers
 package main
