@@ -196,7 +196,7 @@ func TestShortLivedClientsRecordAFailedReseed(t *testing.T) {
 		b.must(b.warm().Close())
 		b.nodes[2].Kill()
 		b.must(b.nodes[1].Restart())
-		for range 4 { // they start the quarantine, fail to reseed, fall back, and see it vote
+		for range 4 { // they start the quarantine, find no majority, found the set again, and see it vote
 			p := b.client()
 			p.set(testbed.Faults{Delay: 2 * time.Millisecond}, 1)
 			p.set(testbed.Faults{Delay: 20 * time.Millisecond}, 0)
