@@ -59,7 +59,7 @@ func TestChaos(t *testing.T) {
 	first := firstSeed()
 	for seed, end := first, time.Now().Add(*chaosSoak); (seed < first+uint64(len(climates)) || time.Now().Before(end)) && !t.Failed(); seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			if *chaosSoak == 0 {
+			if *chaosSoak == 0 && climateOf(seed).losses != oneAtATime { // other schedules would starve its renewals
 				t.Parallel()
 			}
 			climate, start := climateOf(seed), func(n int) (testbed.Nodes, error) { return testbed.Real(n) }

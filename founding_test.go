@@ -42,8 +42,7 @@ func TestInitRefusesWhileALockIsHeld(t *testing.T) {
 	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		c := b.warm(longTTL)
-		l := b.holdQuietly("x", 0, 1, 2)
-		b.eventually("every copy", func() bool { return b.copies("x") == 3 })
+		l := b.holdQuietly("x", 1, 2)
 		b.must(errors.Join(b.nodes[0].Restart(), b.nodes[1].Restart()))
 		b.is(c.Init(b.ctx), ErrTaken)
 		b.must(b.nodes[2].Flush())

@@ -101,7 +101,6 @@ func TestContendersGetEvenShares(t *testing.T) {
 }
 
 func TestWaiterFollowsACrashedHolderAtOnce(t *testing.T) {
-	t.Parallel()
 	everywhere(t, 5, func(b *bed) {
 		// A busy machine may hold up one hand-off. Waiting for a heartbeat would hold up all.
 		var delays []time.Duration

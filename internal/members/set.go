@@ -133,7 +133,7 @@ func (s *Set) useCluster(ctx context.Context, r *Round, count Count) bool {
 	if s.cluster == nil || !slices.ContainsFunc(count.Replies, isCluster) {
 		return false
 	}
-	if count = r.WaitUntilOverdue(ctx, Count.Complete); slices.ContainsFunc(count.Replies, Reply.answered) {
+	if count = r.WaitForAll(ctx); slices.ContainsFunc(count.Replies, Reply.answered) {
 		return false
 	}
 	s.mu.Lock()
