@@ -41,6 +41,9 @@ func (in inspector) start(name string, watch time.Duration) *members.Round {
 func (in inspector) look(ctx context.Context, round *members.Round, name string) (snapshot, error) {
 	round.Wait(ctx, func(c members.Count) bool { return vote.Answered(c.Tally) != vote.Undecided })
 	count := round.WaitUntilOverdue(ctx, members.Count.Complete)
+	if slices.ContainsFunc(count.Replies, func(r members.Reply) bool { return r.Err == nil && r.Data }) {
+		count = round.WaitForAll(ctx) // a slow node may decide whether it is a lock at all
+	}
 	seen := snapshot{status: Status{Name: name}, count: count, holds: sightings(count), certain: true}
 	seen.describe()
 	data := 0
