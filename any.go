@@ -39,8 +39,6 @@ const (
 	stragglers = 5 * time.Millisecond
 )
 
-func newAnyName(r *request) *anyName { return &anyName{request: r} }
-
 func (a *anyName) try(ctx context.Context, w script.Waiter) (won win, failed *failure) {
 	r := a.request
 	if w.ID != "" {

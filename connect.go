@@ -49,7 +49,7 @@ func open(addrs []node.Address, cfg *Config) (*Client, error) {
 	var sources []node.Source
 	for i, a := range addrs {
 		if j := slices.IndexFunc(addrs[:i], func(other node.Address) bool { return other.Addr == a.Addr }); j >= 0 {
-			return nil, configError("%v", members.SameServer(addrs[j].String(), a.String()))
+			return nil, script.ConfigErrorf("%v", members.SameServer(addrs[j].String(), a.String()))
 		}
 		sources = append(sources, node.Own(a))
 	}
@@ -66,7 +66,7 @@ func New(nodes []*redis.Client, cfg *Config) (*Client, error) {
 		}
 		sources = append(sources, node.Borrow(rdb, i))
 		if j := slices.Index(nodes[:i], rdb); j >= 0 {
-			return nil, configError("%v", members.SameServer(sources[j].Addr, sources[i].Addr))
+			return nil, script.ConfigErrorf("%v", members.SameServer(sources[j].Addr, sources[i].Addr))
 		}
 	}
 	return newClient(sources, nil, cfg)

@@ -51,10 +51,6 @@ func badSetting(setting, format string, args ...any) error {
 	return &SettingError{setting, fmt.Sprintf(format, args...)}
 }
 
-func configError(format string, args ...any) error {
-	return &script.ConfigError{Reason: "redlock: " + fmt.Sprintf(format, args...)}
-}
-
 // A takenError names the holder. It is formatted only if someone reads it.
 type takenError struct {
 	name string

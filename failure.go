@@ -29,7 +29,7 @@ func (f *failure) Error() string { return f.err.Error() }
 var (
 	tooSlow      = &failure{outcome: vote.NoQuorum, err: fmt.Errorf("%w: the nodes answered too slowly for this TTL; use a longer one", ErrNoQuorum)}
 	unanswered   = &failure{outcome: vote.NoQuorum, err: fmt.Errorf("%w: %w", ErrNoQuorum, members.ErrPending)}
-	tokensUsedUp = failureOf(configError("the nodes' marks have reached the largest token; use another prefix"))
+	tokensUsedUp = failureOf(script.ConfigErrorf("the nodes' marks have reached the largest token; use another prefix"))
 )
 
 // failureOf returns the failure for an error of the nodes as a whole.
@@ -104,10 +104,11 @@ func (f *failure) isCertain(ctx context.Context, hs *holds) bool {
 
 // unconfirmed is the error of a round for a hold that exists, which only needs a quorum.
 func unconfirmed(count members.Count) error {
-	if err := count.Err(); errors.Is(err, ErrNoQuorum) {
+	err := count.Err()
+	if errors.Is(err, ErrNoQuorum) {
 		return err
 	}
-	return fmt.Errorf("%w: %s", ErrNoQuorum, strings.TrimPrefix(count.Err().Error(), "redlock: "))
+	return fmt.Errorf("%w: %s", ErrNoQuorum, strings.TrimPrefix(err.Error(), "redlock: "))
 }
 
 func (f *failure) holder() string {

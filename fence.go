@@ -13,7 +13,7 @@ import (
 	"github.com/redlock/redlock/internal/script"
 )
 
-var errOwnExec = configError("Fence runs EXEC itself; fn must only queue writes on w")
+var errOwnExec = script.ConfigErrorf("Fence runs EXEC itself; fn must only queue writes on w")
 
 // Fence guards a read-modify-write of data in Redis against a holder whose lock
 // has passed to another.
@@ -31,7 +31,7 @@ func Fence(ctx context.Context, rdb redis.UniversalClient, key string, token int
 	fn func(r redis.Cmdable, w redis.Pipeliner) error, watch ...string,
 ) error {
 	if token < 1 {
-		return configError("token %d cannot fence; use the token of an exclusive lock", token)
+		return script.ConfigErrorf("token %d cannot fence; use the token of an exclusive lock", token)
 	}
 	f := fence{key: key, token: strconv.FormatInt(token, 10), fn: fn}
 	for pause := (pace.Backoff{}); ; {

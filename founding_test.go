@@ -53,18 +53,34 @@ func TestInitRefusesWhileALockIsHeld(t *testing.T) {
 	})
 }
 
+func TestInitLooksAgainAfterAFailedRead(t *testing.T) {
+	t.Parallel()
+	everywhere(t, 3, func(b *bed) {
+		c := b.warm(longTTL)
+		b.holdQuietly("x", 1, 2)
+		b.must(errors.Join(b.nodes[0].Restart(), b.nodes[1].Restart()))
+		var delayed atomic.Bool
+		c.delay("scan", 3*c.cfg.NodeTimeout, func() bool { return !delayed.Swap(true) }, 2)
+		b.is(c.Init(b.ctx), ErrTaken)
+	})
+}
+
 func TestLossOfAMajorityWaitsForTheLongestRecentTTL(t *testing.T) {
 	t.Parallel()
 	simulated(t, 3, func(b *bed) {
 		long, c := b.warm(func(cfg *Config) { cfg.MaxTTL = 20 * time.Second }), b.warm()
-		b.must(long.take("seen everywhere", TTL(20*time.Second)).Unlock())
+		earlier := long.take("earlier", TTL(20*time.Second))
+		b.eventually("the survivor to grant it too", func() bool { return b.copies("earlier", 2) == 1 }) // Unlock withdraws what is unsent
+		b.must(earlier.Unlock())
 		b.must(c.take("job", MinHold(time.Hour)).Unlock())
 		long.cut(2)
 		l, set := long.take("x", TTL(20*time.Second)), c.status("").Set
 		long.cut()
 		b.must(errors.Join(b.nodes[0].Restart(), b.nodes[1].Restart()))
-		if c.take("x"); time.Now().Before(l.Until()) || c.status("").Set != set {
-			b.Fatal("a second holder, or another set")
+		if c.take("x"); time.Now().Before(l.Until()) {
+			b.Fatal("a second holder")
+		} else if c.status("").Set != set {
+			b.Fatal("another set")
 		}
 		b.staysTaken("job", 2)
 	})

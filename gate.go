@@ -51,9 +51,12 @@ func (g *gate) enter(ctx context.Context, n int, limit func() time.Duration) boo
 
 func (g *gate) await(ctx context.Context, n int, limit time.Duration) bool {
 	if n > 1 {
+		if g.several.TryAcquire(int64(n)) {
+			return true
+		}
 		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
-		return g.several.TryAcquire(int64(n)) || g.several.Acquire(ctx, int64(n)) == nil
+		return g.several.Acquire(ctx, int64(n)) == nil
 	}
 	timer := time.NewTimer(limit)
 	defer timer.Stop()

@@ -9,6 +9,7 @@ import (
 	"github.com/redlock/redlock/internal/members"
 	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/pace"
+	"github.com/redlock/redlock/internal/script"
 )
 
 // Init lets nodes that are new, or of which a majority has lost its data, vote at once,
@@ -42,12 +43,12 @@ func (c *Client) changeMember(ctx context.Context, addr string, change func(cont
 			return err
 		}
 		if c.quorum.nodes.IsCluster() {
-			return configError("a cluster always counts as three nodes; change its servers with the cluster's own tools")
+			return script.ConfigErrorf("a cluster always counts as three nodes; change its servers with the cluster's own tools")
 		}
 		if !slices.Contains(c.Nodes(), addr) {
 			parsed, err := node.ParseAddresses([]string{addr})
 			if err != nil || len(parsed) == 0 {
-				return configError("the address has a mistake: %v", cmp.Or(err, errors.New("it is empty")))
+				return script.ConfigErrorf("the address has a mistake: %v", cmp.Or(err, errors.New("it is empty")))
 			}
 			addr = parsed[0].String()
 		}

@@ -3,6 +3,8 @@ package redlock
 import (
 	"context"
 	"slices"
+
+	"github.com/redlock/redlock/internal/script"
 )
 
 // heldKey is the context key of a client's innermost lock.
@@ -28,11 +30,11 @@ func nest(ctx context.Context, r *request) (*Lock, error) {
 		case !r.all && len(rest) > 0:
 			r.names = rest
 		case !r.terms.reentrant:
-			return nil, configError("the caller already holds %q and would wait for itself; use Reentrant", name)
+			return nil, script.ConfigErrorf("the caller already holds %q and would wait for itself; use Reentrant", name)
 		case !joins:
-			return nil, configError("the caller holds %q as a reader and would wait for itself; take it exclusively from the start", name)
+			return nil, script.ConfigErrorf("the caller holds %q as a reader and would wait for itself; take it exclusively from the start", name)
 		default:
-			return nil, configError("the caller holds %q, but not together with %q, and could deadlock; take both in one LockAll", name, rest[0])
+			return nil, script.ConfigErrorf("the caller holds %q, but not together with %q, and could deadlock; take both in one LockAll", name, rest[0])
 		}
 	}
 	return nil, nil

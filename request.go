@@ -98,7 +98,7 @@ func (r *request) takeNames(ctx context.Context, h *hold) *failure {
 	case r.all:
 		return takeAll(ctx, r, h)
 	}
-	return r.wait(ctx, h, newAnyName(r), r.names)
+	return r.wait(ctx, h, &anyName{request: r}, r.names)
 }
 
 func (r *request) newClaim(name string) *claim { return r.quorum.newClaim(name, &r.terms) }

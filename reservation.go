@@ -33,9 +33,9 @@ func (l *Lock) Detach(ctx context.Context, d time.Duration) (receipt string, err
 	case d < 0 || d > maxReservation || (d == 0 && h.terms.receipt == nil):
 		return "", badSetting("Detach", "is for %v; use more than 0, and at most 50 years", d)
 	case h.terms.shared || h.terms.minHold > 0:
-		return "", configError("only an exclusive lock without MinHold can be detached")
+		return "", script.ConfigErrorf("only an exclusive lock without MinHold can be detached")
 	case h.countHandles() > 1:
-		return "", configError("%q has other reentrant handles; unlock those before Detach", l.name)
+		return "", script.ConfigErrorf("%q has other reentrant handles; unlock those before Detach", l.name)
 	}
 	given := h.terms.receipt
 	if d == 0 && time.Now().After(h.reserved.until) {

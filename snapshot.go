@@ -41,24 +41,28 @@ func (in inspector) start(name string, watch time.Duration) *members.Round {
 func (in inspector) look(ctx context.Context, round *members.Round, name string) (snapshot, error) {
 	round.Wait(ctx, func(c members.Count) bool { return vote.Answered(c.Tally) != vote.Undecided })
 	count := round.WaitUntilOverdue(ctx, members.Count.Complete)
-	if slices.ContainsFunc(count.Replies, func(r members.Reply) bool { return r.Err == nil && r.Data }) {
+	if dataVotes(count) > 0 {
 		count = round.WaitForAll(ctx) // a slow node may decide whether it is a lock at all
 	}
 	seen := snapshot{status: Status{Name: name}, count: count, holds: sightings(count), certain: true}
 	seen.describe()
-	data := 0
-	for _, r := range count.Replies {
-		if r.Err == nil && r.Data {
-			data++
-		}
-	}
 	switch {
 	case vote.Answered(count.Tally) != vote.Yes:
 		return seen, withCause(count.Err(), ctx.Err())
-	case data >= count.Need:
+	case dataVotes(count) >= count.Need:
 		return snapshot{}, fmt.Errorf("redlock: %w", script.ErrData)
 	}
 	return seen, nil
+}
+
+// dataVotes returns how many voters have a key of the name that is no lock.
+func dataVotes(count members.Count) (n int) {
+	for _, r := range count.Replies {
+		if r.Err == nil && r.Data {
+			n++
+		}
+	}
+	return n
 }
 
 func isHolder(h script.Hold) bool {

@@ -19,10 +19,6 @@ type InUseError struct{ Hold script.Hold }
 
 func (e *InUseError) Error() string { return fmt.Sprintf("%q is held by %q", e.Hold.Name, e.Hold) }
 
-func mistake(format string, args ...any) error {
-	return &script.ConfigError{Reason: "redlock: " + fmt.Sprintf(format, args...)}
-}
-
 // persist calls f with a new survey for as long as it is only interrupted.
 func (s *Set) persist(ctx context.Context, f func(*Survey) error) error {
 	for pause, end := (pace.Backoff{}), time.Now().Add(time.Minute); ; {
@@ -41,8 +37,9 @@ func (s *Set) Init(ctx context.Context) error {
 		if slices.ContainsFunc(v.all, func(p *peer) bool { return p.Why == script.Older }) && !v.Votes() {
 			return v.Err()
 		}
-		// Rule init-sees-holds: it would let a second holder in.
-		if !checked {
+		// Rule init-sees-holds: it would let a second holder in. Every try that may found the set
+		// looks, as an earlier one may not have read every node. Once it votes, new holds are in order.
+		if !checked || !v.Votes() {
 			err = s.checkUnused(ctx, v)
 		}
 		switch checked = true; {
@@ -85,7 +82,7 @@ func (s *Set) Add(ctx context.Context, addr string) error {
 		p := v.peer(index)
 		switch {
 		case index < 0:
-			return mistake("%s is not in this client's list of nodes; add it to every client's list first", addr)
+			return script.ConfigErrorf("%s is not in this client's list of nodes; add it to every client's list first", addr)
 		case !v.Votes():
 			return v.Err()
 		case slices.Contains(v.voters, p):
@@ -96,7 +93,7 @@ func (s *Set) Add(ctx context.Context, addr string) error {
 		case p == nil || p.Voter != "" || p.Why == script.Older || v.isForeign(p) || v.hasTwin(p):
 			return fmt.Errorf("redlock: %s cannot be added: %w", addr, v.errOf(index))
 		case len(v.Record.Places) == MaxNodes:
-			return mistake("the set has %d nodes, which is the most", MaxNodes)
+			return script.ConfigErrorf("the set has %d nodes, which is the most", MaxNodes)
 		case p.Claim != "":
 			s.askPeer(ctx, p, script.Op{Kind: script.Erase}, script.Step{})
 			return errInterrupted
@@ -132,9 +129,9 @@ func (w *writer) add(p *peer) error {
 
 func (w *writer) unfinished() error {
 	var silent []string
-	for i, place := range w.record.Places {
+	for _, place := range w.record.Places {
 		if !slices.ContainsFunc(w.peers, func(p *peer) bool { return p.Nonce == place.Nonce }) {
-			silent = append(silent, w.record.Places[i].Addr())
+			silent = append(silent, place.Addr())
 		}
 	}
 	return fmt.Errorf("%w: a removal has not reached %s; it finishes once that votes again, or is removed too", ErrNoQuorum, strings.Join(silent, ", "))
@@ -153,7 +150,7 @@ func (s *Set) Remove(ctx context.Context, addr string) error {
 		}
 		switch {
 		case place < 0 && id == "":
-			return mistake("%s is no member of the set, which has %s", addr, v.Record.members())
+			return script.ConfigErrorf("%s is no member of the set, which has %s", addr, v.Record.members())
 		case place < 0 && !v.Record.Removing:
 			return nil
 		case place < 0:
@@ -164,7 +161,7 @@ func (s *Set) Remove(ctx context.Context, addr string) error {
 				return w.unfinished()
 			})
 		case len(v.Record.Places) == 1:
-			return mistake("%s is the only node of the set; add another first", addr)
+			return script.ConfigErrorf("%s is the only node of the set; add another first", addr)
 		}
 		id = v.Record.Places[place].ID
 		return cmp.Or(s.write(ctx, v, v.voters, func(w *writer) error { return w.remove(place) }), errInterrupted)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -43,12 +44,16 @@ type Reply struct {
 func (r Reply) answered() bool { return r.Detail != nil && r.State.Report != nil }
 
 func newCount(r *roster, record *Record) Count {
-	c := Count{roster: r, record: record, Tally: vote.Tally{Need: vote.Majority(len(r.nodes)), Pending: len(r.nodes)}}
+	return Count{roster: r, record: record, Tally: vote.Tally{Need: r.need(record), Pending: len(r.nodes)}}
+}
+
+// need returns a majority of the record, or before there is one, of the list.
+func (r *roster) need(record *Record) int {
 	// Rule count-by-record: clients with different lists would both find a majority.
 	if record != nil {
-		c.Need = record.Need()
+		return record.Need()
 	}
-	return c
+	return vote.Majority(len(r.nodes))
 }
 
 // admit reports whether a vote of the incarnation counts, which it does once.
@@ -104,6 +109,11 @@ func (c Count) Outdated() bool { return c.roster.set.Record() != c.record }
 
 func (c Count) hasReplied(node int) bool { return c.replied&(1<<node) != 0 }
 
+// metCluster reports whether a listed node has turned out to be a cluster's server.
+func (c Count) metCluster() bool {
+	return slices.ContainsFunc(c.Replies, func(r Reply) bool { return errors.Is(r.Err, script.ErrCluster) })
+}
+
 // Complete reports whether every node has replied or failed.
 func (c Count) Complete() bool { return c.Pending == 0 }
 
@@ -131,7 +141,7 @@ func (c Count) Err() error {
 	}
 	switch {
 	case c.record != nil && len(c.roster.nodes) < c.Need:
-		return &script.ConfigError{Reason: fmt.Sprintf("redlock: a lock needs %d of the set's nodes, and this client lists %d; the set has %s", c.Need, len(c.roster.nodes), c.record.members())}
+		return script.ConfigErrorf("a lock needs %d of the set's nodes, and this client lists %d; the set has %s", c.Need, len(c.roster.nodes), c.record.members())
 	case all.Len() == 0: // the replies came as the caller gave up
 		return ErrNoQuorum
 	case c.Misconfigured() && c.record != nil:

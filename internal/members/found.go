@@ -9,7 +9,7 @@ import (
 	"github.com/redlock/redlock/internal/script"
 )
 
-// found gives a set without a voting majority one, once its wait is over or waived.
+// found gives a set without a voting majority one, once its wait is over.
 func (s *Set) found(ctx context.Context, v *Survey) error {
 	if v.isFirstUse() {
 		return s.foundAnew(ctx, v)

@@ -5,7 +5,6 @@ package members
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,7 +12,6 @@ import (
 
 	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/script"
-	"github.com/redlock/redlock/internal/vote"
 )
 
 // MaxNodes is the most nodes that a set may have.
@@ -90,13 +88,7 @@ func (s *Set) MustPoll() bool {
 	return hearing < s.need()
 }
 
-// need returns a majority of the record, or before there is one, of the list.
-func (s *Set) need() int {
-	if record := s.Record(); record != nil {
-		return record.Need()
-	}
-	return vote.Majority(len(s.nodes()))
-}
+func (s *Set) need() int { return s.roster.Load().need(s.Record()) }
 
 // Watch subscribes to the messages about a name, until stop is called.
 func (s *Set) Watch(name string) (stop func()) {
@@ -129,8 +121,7 @@ func (c replyChannel) Receive(_ int, _ *script.Op, reply script.Reply) { c <- re
 
 // useCluster replaces the nodes by those of their cluster, if every one that answers is a cluster's.
 func (s *Set) useCluster(ctx context.Context, r *Round, count Count) bool {
-	isCluster := func(r Reply) bool { return errors.Is(r.Err, script.ErrCluster) }
-	if s.cluster == nil || !slices.ContainsFunc(count.Replies, isCluster) {
+	if len(s.cluster) == 0 || count.roster.nodes[0].Tag != "" || !count.metCluster() {
 		return false
 	}
 	if count = r.WaitForAll(ctx); slices.ContainsFunc(count.Replies, Reply.answered) {

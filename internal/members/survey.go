@@ -2,7 +2,6 @@ package members
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -17,7 +16,6 @@ type Survey struct {
 	Count
 	Record *Record // nil if there is none
 
-	set    *Set
 	all    []*peer // the nodes that answered
 	voters []*peer // that the record names, one for each place
 	lost   []*peer // that are out, and may take a place that no voter has
@@ -37,20 +35,20 @@ func (s *Set) Survey(ctx context.Context, patient bool) *Survey {
 	for {
 		r := s.Start(script.Op{Kind: script.Read}, nil, time.Now(), nil)
 		count := r.Wait(ctx, func(c Count) bool {
-			return !patient && (c.Yes >= c.Need || c.Misconfigured() || slices.ContainsFunc(c.Replies, func(r Reply) bool { return errors.Is(r.Err, script.ErrCluster) }))
+			return !patient && (c.Yes >= c.Need || c.Misconfigured() || c.metCluster())
 		})
-		if len(s.cluster) > 0 && count.roster.nodes[0].Tag == "" && s.useCluster(ctx, r, count) {
+		if s.useCluster(ctx, r, count) {
 			continue
 		}
 		if count.Yes < count.Need && !count.Misconfigured() {
-			count = r.WaitForAll(ctx)
+			r.WaitForAll(ctx)
 		}
 		return s.classify(r.WaitUntilOverdue(ctx, Count.Complete))
 	}
 }
 
 func (s *Set) classify(count Count) *Survey {
-	v := &Survey{Count: count, Record: s.Record(), set: s}
+	v := &Survey{Count: count, Record: s.Record()}
 	taken := map[int]bool{-1: true}
 	for _, r := range slices.SortedFunc(slices.Values(count.Replies), func(a, b Reply) int { return a.Node - b.Node }) {
 		if !r.answered() {
@@ -117,7 +115,7 @@ func (v *Survey) peer(index int) *peer {
 
 // Longest returns the longest that a lock may last: MaxTTL, or a TTL that a node has granted lately.
 func (v *Survey) Longest() time.Duration {
-	longest := v.set.cfg.MaxTTL
+	longest := v.roster.set.cfg.MaxTTL
 	for _, p := range v.all {
 		longest = max(longest, p.Longest)
 	}
@@ -215,7 +213,7 @@ func (v *Survey) Wait() (time.Duration, bool) {
 func (v *Survey) dueIn(p *peer) time.Duration {
 	// Rule struck-waits: the two sides of a split brain would strike each other without pause.
 	if v.hasSuccessor(p) {
-		return max(Quarantine(v.set.cfg.MaxTTL)-p.Waited, 0)
+		return max(Quarantine(v.roster.set.cfg.MaxTTL)-p.Waited, 0)
 	}
 	return 0
 }

@@ -130,11 +130,11 @@ func (n *Node) watch() {
 	if len(n.batches) > 0 {
 		oldest = n.batches[0].sent
 	}
-	for call := range n.backlog.all {
-		if !n.isStalled() {
-			break
-		} else if call.To != nil && call.submitted.Before(oldest) {
-			oldest = call.submitted
+	if n.isStalled() {
+		for call := range n.backlog.all {
+			if call.To != nil && call.submitted.Before(oldest) {
+				oldest = call.submitted
+			}
 		}
 	}
 	if n.armed = n.hasWork(); n.armed {

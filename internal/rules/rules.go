@@ -107,6 +107,7 @@ var rules = []rule{
 	{"A claim clears an old promise", "TestFounderThatDiedDoesNotFenceTheNext", []change{skip("claim-clears-promise")}},
 	{"A new set is founded only on blank nodes", "TestLossOfAMajorityWaitsForTheLongestRecentTTL", []change{use("found-only-on-blanks", "false")}},
 	{"Init refuses while a lock is held", "TestInitRefusesWhileALockIsHeld", []change{skip("init-sees-holds")}},
+	{"Init looks for holds again after a failed read", "TestInitLooksAgainAfterAFailedRead", []change{use("init-sees-holds", "!checked")}},
 	{"A majority must have waited", "internal/members/TestWhenASetMayBeFoundedAgain", []change{use("wait-for-majority", "waits[0]")}},
 	{"The wait covers the longest recent TTL", "TestLossOfAMajorityWaitsForTheLongestRecentTTL", []change{skip("remember-ttl")}},
 	{"Silence adds a further wait", "TestSilenceIsNoReasonToTrustTheClocks", []change{skip("silence-is-no-loss")}},

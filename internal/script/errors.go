@@ -22,6 +22,11 @@ type ConfigError struct {
 func (r *ConfigError) Error() string { return r.Reason }
 func (r *ConfigError) Unwrap() error { return ErrConfig }
 
+// ConfigErrorf returns a ConfigError that goes to the user as it is, not as one node's.
+func ConfigErrorf(format string, args ...any) error {
+	return &ConfigError{Reason: "redlock: " + fmt.Sprintf(format, args...)}
+}
+
 var (
 	// ErrData is the refusal of a name whose key is not a lock.
 	ErrData = &ConfigError{Reason: "the name is a key that holds data, not a lock; choose another name or set a Prefix"}

@@ -16,7 +16,7 @@ local free = (lease or 0) + 0 <= node.now and token + 0 > (promise or 0) + 0 and
 -- Rule writer-knows-record: it would build on one that has been replaced.
 local informed = accepts(node.stamp, ARGV[1])
 if (writer == id and promise == token) or (free and informed and ms ~= '0') then
-  redis.call('HDEL', KEYS[1], '') -- see writeEvenIfFull
+  writeEvenIfFull()
   redis.call('HSET', KEYS[1], 'writer', id, 'promise', token, 'lease', digits(node.now + ms))
 else
   answer(node, 1, 'absent')

@@ -18,6 +18,12 @@ local function digits(number)
   return string.format('%.0f', number)
 end
 
+-- A full node checks only a script's first write, and lets a deletion pass. After
+-- this one, which deletes nothing, what exists can be renewed or ended.
+local function writeEvenIfFull()
+  redis.call('HDEL', KEYS[1], '')
+end
+
 local function answer(node, number, reply)
   local replies = node.replies or {''}
   replies[#replies + 1] = number
@@ -109,7 +115,7 @@ local function examine(node, info, format, known)
   end
   -- Rule keep-identity: clients with and without INFO would take turns to put the node out.
   if changed then
-    redis.call('HDEL', KEYS[1], '') -- see writeEvenIfFull
+    writeEvenIfFull()
     redis.call('HSET', KEYS[1], 'server', server, 'run', runNow, 'input', inputNow)
   end
 end

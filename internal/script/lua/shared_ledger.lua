@@ -4,12 +4,6 @@
 --   +<owner><key>   a reader: "<previous> <next> <entry>", in a list from the record's s entry
 --   !<id><key>      an end marker: holds and reservations of that id below its token are void
 
--- A full node checks only a script's first write, and lets a deletion pass. After
--- this one, which deletes nothing, what exists can be renewed or ended.
-local function writeEvenIfFull()
-  redis.call('HDEL', KEYS[1], '')
-end
-
 local function parse(text)
   local kind, id, token, base, expires, since, copy, about = string.match(text, '(%a) (%w+) (%d+) (%d+) (%d+) (%d+) (%d+) (%S*)$')
   return {kind = kind, id = id, token = token, base = base, expires = expires + 0, since = since, copy = copy, about = about}

@@ -16,7 +16,7 @@ local place
 for _, p in ipairs(cjson.decode(ARGV[6]).places) do
   place = p.nonce == ARGV[4] and p.id or place
 end
-redis.call('HDEL', KEYS[1], '') -- see writeEvenIfFull
+writeEvenIfFull()
 redis.call('HSET', KEYS[1], 'stamp', ARGV[1], 'record', ARGV[6], 'promise', ARGV[5], 'claim', '')
 node.stamp = ARGV[1]
 if place then
