@@ -62,10 +62,10 @@ func (o *oneName) hear(messages []script.Message) (won win, patience time.Durati
 		if m.Kind != script.Vote || o.claim.last == nil || m.Owner != o.claim.owner || m.Attempt != o.attempts {
 			continue
 		}
-		token, granted := o.handOff.Add(m)
+		granted := o.handOff.Add(m)
 		if granted && o.request.quorum.now().since(o.sent) < validity(o.request.terms.ttl)/2 {
 			o.failed = nil
-			return win{claim: o.claim, grant: grant{token: token, sent: o.sent}}, 0
+			return win{claim: o.claim, grant: grant{token: m.Token, sent: o.sent}}, 0
 		} else if granted {
 			return win{}, 0
 		}

@@ -1,7 +1,7 @@
 // Command bench measures redlock beside redsync and etcd, on real servers that it
 // starts on loopback, or on the servers given with -nodes.
 //
-//	go run .                          everything, in about twelve minutes
+//	go run .                          everything
 //	go run . -only throughput,links   some scenarios
 //	go run . -nodes db1,db2,db3       quorum latency on your own servers
 package main
@@ -24,6 +24,7 @@ import (
 
 type settings struct {
 	only, contenders []string
+	load             string
 	nodes            []string
 	repeats          int
 	window           time.Duration
@@ -43,6 +44,7 @@ func main() {
 	flag.Func("only", "`scenarios` to run, of: "+strings.Join(scenarioNames(), ", "), list(&s.only))
 	flag.Func("contenders", "`names` to measure, of: "+strings.Join(contenderNames(), ", "), list(&s.contenders))
 	flag.Func("nodes", "measure quorum latency on these `addresses`, under the prefix "+prefix+" and with no faults", list(&s.nodes))
+	flag.StringVar(&s.load, "load", "", "measure only the loads whose title starts with this `text`")
 	flag.IntVar(&s.repeats, "repeats", 5, "measurements of each contender, of which the median is shown")
 	flag.DurationVar(&s.window, "window", 400*time.Millisecond, "length of one measurement; some scenarios use a multiple")
 	flag.StringVar(&s.out, "out", "results", "`folder` for results.md, results.json and the charts")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -149,6 +150,9 @@ func (b *bench) compare(name, title string, columns []column, loads ...load) err
 	t := &table{Name: name, Title: title, columns: columns}
 	b.report.Tables = append(b.report.Tables, t)
 	for _, l := range loads {
+		if !strings.HasPrefix(l.title, b.load) {
+			continue
+		}
 		l.contenders = slices.DeleteFunc(slices.Clone(l.contenders), func(c contender) bool {
 			return (b.contenders != nil && !slices.Contains(b.contenders, c.name)) || (c.name == etcdMutex.name && b.report.Etcd == "")
 		})

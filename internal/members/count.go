@@ -1,7 +1,6 @@
 package members
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -163,24 +162,29 @@ func oneLine(errs []error) string {
 
 // A HandOff counts the votes that nodes publish in answer to one attempt.
 type HandOff struct {
-	count Count
-	token int64
+	count  Count
+	tokens []int64 // of the votes so far; a node that got two releases out of order offers another
 }
 
 // HandOff starts a count by the record of this round.
 func (c Count) HandOff() HandOff { return HandOff{count: newCount(c.roster, c.record)} }
 
-// Add counts a vote, and returns the token once a majority has accepted the same.
-func (h *HandOff) Add(m script.Message) (token int64, granted bool) {
-	h.token = cmp.Or(h.token, m.Token)
-	// Rule hand-off-one-token: no token would have a majority.
-	sameToken := m.Token == h.token
+// Add counts a vote, and reports whether a majority has now accepted its token.
+func (h *HandOff) Add(m script.Message) (granted bool) {
 	// Rule hand-off-by-record: a round of the old record could be completed after a copy.
 	known := m.Stamp == h.count.record.Stamp || m.Stamp.Before(h.count.record.Stamp)
-	if sameToken && known && h.count.admit(m.Voter) {
-		h.count.Yes++
+	if !known || !h.count.admit(m.Voter) {
+		return false
 	}
-	return h.token, h.count.Yes >= h.count.Need
+	h.tokens = append(h.tokens, m.Token)
+	votes := 0
+	for _, token := range h.tokens {
+		// Rule hand-off-one-token: no token would have a majority.
+		if token == m.Token {
+			votes++
+		}
+	}
+	return votes >= h.count.Need
 }
 
 // Patience returns how long after one vote the others may take.

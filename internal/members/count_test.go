@@ -49,12 +49,12 @@ func TestHandOffNeedsOneTokenUnderAKnownRecord(t *testing.T) {
 	s := setOf(t, "a", "b", "c")
 	handOff, stamp := newCount(s.roster.Load(), s.Record()).HandOff(), s.Record().Stamp
 	votes := []script.Message{
-		{Voter: "a", Token: 7, Stamp: stamp}, {Voter: "a", Token: 7, Stamp: stamp}, {Voter: "b", Token: 8, Stamp: stamp},
+		{Voter: "c", Token: 8, Stamp: stamp}, {Voter: "a", Token: 7, Stamp: stamp}, {Voter: "a", Token: 7, Stamp: stamp},
 		{Voter: "b", Token: 7, Stamp: script.NewStamp("set", 5, 1)}, {Voter: "b", Token: 7, Stamp: script.NewStamp("other", 1, 0)},
-		{Voter: "c", Token: 7, Stamp: script.NewStamp("set", 4, 9)},
+		{Voter: "b", Token: 7, Stamp: script.NewStamp("set", 4, 9)},
 	}
 	for i, m := range votes {
-		if _, granted := handOff.Add(m); granted != (i == len(votes)-1) {
+		if granted := handOff.Add(m); granted != (i == len(votes)-1) {
 			t.Fatalf("after vote %d: %t", i, granted)
 		}
 	}

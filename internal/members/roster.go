@@ -26,7 +26,7 @@ const (
 
 const (
 	clockPeriod = 2 * time.Millisecond // between samples of a node's clock
-	// A node is swept once this many operations have gone to it, or fewer as time passes.
+	// A node is swept once it has accepted this many operations, or fewer as time passes.
 	sweepEvery = 2048
 )
 
@@ -76,7 +76,11 @@ func (r *roster) Heard(i int, outcome *script.Outcome) {
 	if sample {
 		seen.sampled = now
 	}
-	seen.unswept += len(outcome.Replies)
+	for _, reply := range outcome.Replies {
+		if reply.Code == script.OK { // a refusal leaves nothing to sweep
+			seen.unswept++
+		}
+	}
 	sweep := health == Voting && (seen.swept.IsZero() || float64(seen.unswept)*(1+32*now.Sub(seen.swept).Seconds()) > sweepEvery)
 	if sweep {
 		seen.swept, seen.unswept = now, 0

@@ -138,9 +138,11 @@ var rules = []rule{
 	{"Watch never goes back", "TestWatchNeverGoesBack", []change{use("watch-tokens-rise", "false")}},
 
 	// Hand-off.
-	{"Only a voter hands off", "internal/script/TestHandOffIsAVoteLikeAnyOther", []change{use("hand-off-is-a-vote", "not place")}},
-	{"A hand-off needs a token above the mark", "internal/script/TestHandOffIsAVoteLikeAnyOther", []change{also("hand-off-needs-token", "behind = nil")}},
-	{"Only a waiter that was heard lately gets a hand-off", "internal/script/TestHandOffIsAVoteLikeAnyOther", []change{use("heard-lately", "refusal(node, record, claim)")}},
+	{"Only a voter hands off", "internal/script/TestHandOffIsAVoteLikeAnyOther", []change{use("hand-off-is-a-vote", "not heard")}},
+	{"A hand-off needs a token above the mark", "internal/script/TestHandOffIsAVoteLikeAnyOther", []change{skip("hand-off-needs-token")}},
+	{"Only a waiter that was heard lately gets a hand-off", "internal/script/TestHandOffIsAVoteLikeAnyOther", []change{skip("heard-lately")}},
+	{"Only a waiter that listens gets a hand-off", "internal/script/TestNoHandOffToAWaiterThatIsGone", []change{skip("hand-off-needs-listener")}},
+	{"A release that comes twice hands off once", "internal/script/TestRepeatedReleaseHandsOffOnce", []change{use("hand-off-once", "meta[3]")}},
 	{"A hand-off needs a majority for one token", "internal/members/TestHandOffNeedsOneTokenUnderAKnownRecord", []change{use("hand-off-one-token", "true")}},
 	{"A waiter ignores votes of a newer record", "internal/members/TestHandOffNeedsOneTokenUnderAKnownRecord", []change{use("hand-off-by-record", "true")}},
 	{"A hand-off answers the latest attempt", "TestVotesForAnEarlierAttemptDoNotCount", []change{use("hand-off-answers-attempt", "m.Kind != script.Vote")}},

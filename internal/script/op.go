@@ -170,7 +170,7 @@ type Entry struct {
 	kept, handOff bool
 }
 
-// Entry formats the waiter; lua/shared_queue.lua reads it. One without an id has no Entry.
+// Entry formats the waiter; lua/shared_waiters.lua reads it. One without an id has no Entry.
 func (w Waiter) Entry() Entry {
 	if w.ID == "" {
 		return Entry{}

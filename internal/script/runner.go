@@ -189,7 +189,7 @@ func (op *Op) runsWith(other *Op) bool {
 	case op.Kind != other.Kind || op.Kind >= Read || op.Stamp != other.Stamp:
 		return false
 	case op.Kind == Release:
-		return (op.Token == 0) == (other.Token == 0)
+		return true
 	case (op.Kind == Reserve || op.Kind == Finish) && op.Token != other.Token:
 		return false
 	}
@@ -211,8 +211,7 @@ func (r *Runner) appendCall(args []any, run []*Op) []any {
 		args = append(args, &op.Shared)
 	case Renew, Raise:
 		args = append(args, &op.Millis, &op.Shared, (*string)(&op.About), op.Kind == Raise)
-	case Release:
-		args = append(args, &op.Token)
+	case Release: // it has nothing in common
 	case Reserve:
 		args = append(args, op.Millis, op.Reservation, op.Token, string(op.About), op.Void)
 	case Finish:
@@ -226,7 +225,9 @@ func (r *Runner) appendCall(args []any, run []*Op) []any {
 		switch op.Kind {
 		case Acquire, Renew, Raise:
 			args = append(args, &op.Owner, &op.Token, &op.Target.mark)
-		case Release, Reserve, Finish:
+		case Release:
+			args = append(args, &op.Owner, &op.Token)
+		case Reserve, Finish:
 			args = append(args, &op.Owner)
 		}
 	}

@@ -300,14 +300,18 @@ func TestHandOffIsAVoteLikeAnyOther(t *testing.T) {
 			b.want(OK, on(Acquire, holder, token))
 			b.want(Taken, with(on(Acquire, next, 0), func(op *Op) { op.Entry = waiter.Entry() }))
 			between()
-			b.run(on(Release, holder, token))
-			m, err := sub.ReceiveMessage(b.Context())
-			if err != nil {
-				b.Fatal(err)
+			b.run(on(Release, holder, token+1))
+			kind := Probe
+			for kind == Probe {
+				m, err := sub.ReceiveMessage(b.Context())
+				if err != nil {
+					b.Fatal(err)
+				}
+				kind = b.runner.keys.ParseMessage(m.Channel, m.Payload).Kind
 			}
 			waiter.Callers = 0
 			b.run(with(on(Release, next, 0), func(op *Op) { op.Entry = waiter.Entry() }))
-			return b.runner.keys.ParseMessage(m.Channel, m.Payload).Kind
+			return kind
 		}
 		for tries := 0; try(func() {}) != Vote; tries++ { // on a busy machine the waiter may seem frozen
 			if tries == 20 {
@@ -323,6 +327,39 @@ func TestHandOffIsAVoteLikeAnyOther(t *testing.T) {
 				b.Errorf("case %d: %s", why, kind)
 			}
 		}
+	})
+}
+
+func TestNoHandOffToAWaiterThatIsGone(t *testing.T) {
+	onBothKinds(t, func(b *bench) {
+		holder := b.ids.Next()
+		b.run(on(Acquire, holder, 1), waits(b.ids.Next()), on(Release, holder, 2))
+		if holds := b.holds(""); len(holds) > 0 {
+			b.Fatalf("%+v", holds)
+		}
+	})
+}
+
+// waits is the attempt of a writer that takes a hand-off.
+func waits(owner string) Op {
+	return with(on(Acquire, owner, 0), func(op *Op) { op.Entry = Waiter{ID: owner, Callers: 1, Attempt: 1}.Entry() })
+}
+
+func TestRepeatedReleaseHandsOffOnce(t *testing.T) {
+	onBothKinds(t, func(b *bench) {
+		sub := b.rdb.Subscribe(b.Context(), b.runner.keys.ClientChannel(b.ids))
+		defer func() { _ = sub.Close() }()
+		_, _ = sub.Receive(b.Context())
+		for token := int64(100); token < 2000; token += 100 { // on a busy machine the waiters may seem frozen
+			b.rdb.HDel(b.Context(), "__redlock:meta", "=x")
+			b.rdb.Del(b.Context(), "x", "__redlock:queue:x")
+			holder, first, second := b.ids.Next(), b.ids.Next(), b.ids.Next()
+			b.run(on(Acquire, holder, token), waits(first), waits(second), on(Release, holder, token+1), on(Release, holder, token+2))
+			if holds := b.holds(""); len(holds) == 1 && holds[0].Owner == first {
+				return
+			}
+		}
+		b.Fatalf("the first waiter never kept the name: %+v", b.holds(""))
 	})
 }
 

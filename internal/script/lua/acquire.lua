@@ -21,6 +21,7 @@ for i = 1, count do
 end
 local node, meta, records = guard(unpack(fields))
 if not votes(node) then
+  --include report
   return report(node, 'refused')
 end
 
@@ -34,10 +35,7 @@ for i = 1, count do
   local grouped = waiter ~= '' and not string.find(waiter, ' 0 0$')
   if unknown and not shared and not grouped and call('SET', keys[i + 1], owner, 'NX', 'PX', ttl) then
     local base, behind = offer(node, grants, mark, token)
-    local n = grants.n
-    grants[n + 1] = fields[i]
-    grants[n + 2] = entryText('h', owner, behind and '0' or token, base, tail)
-    grants.n = n + 2
+    addField(grants, fields[i], entryText('h', owner, behind and '0' or token, base, tail))
     if behind then
       answer(node, i, {'behind', behind})
     end
@@ -50,6 +48,31 @@ if grants.n > 2 then
   commit(node, grants, ttl)
 end
 if not others then
+  return result(node)
+end
+
+--include message waiters
+
+-- Rule full-node-refuses: a deletion would come first, and let the grants past maxmemory.
+call('HSET', keys[1], 'format', '2')
+
+-- A writer that finds a contended name held need only join its queue. That is most of
+-- what a node does for a hot name, and three times as fast without the ledger's functions.
+local rest = {}
+for _, i in ipairs(others) do
+  local owner, _, mark, text = operation(i)
+  local hold, holder, expires, _, linked = contended(meta[records + i])
+  local held = hold and holder ~= owner and expires + 0 > node.now and linked + 0 >= node.now + lapse
+  local waiter = held and not shared and waiterOf(text)
+  if waiter and waiter.kept and waiter.group == '0' then
+    local queue = ownKey('queue:' .. keys[i + 1])
+    enqueue(node, queue, waiter, owner, ttl, mark, about)
+    answer(node, i, {'taken', expires - node.now, hold, countBefore(queue, 'w', waiter.place)})
+  else
+    rest[#rest + 1] = i
+  end
+end
+if #rest == 0 then
   return result(node)
 end
 
@@ -85,7 +108,7 @@ local function acquire(record, claim, waiter)
     wake((first(node, queueKey(record, '0'), 'w')))
   end
   if waiter and waiter.kept and not waiter.pointed then
-    join(node, record, waiter, claim)
+    join(node, record, waiter, claim.owner, ttl, claim.mark, about)
   end
   if waiter and waiter.group ~= '0' then
     local hint, look = advice(node, record, waiter)
@@ -96,9 +119,7 @@ local function acquire(record, claim, waiter)
   return reply
 end
 
--- Rule full-node-refuses: a deletion would come first, and let the grants past maxmemory.
-redis.call('HSET', KEYS[1], 'format', '2')
-for _, i in ipairs(others) do
+for _, i in ipairs(rest) do
   local owner, token, mark, waiter = operation(i)
   local claim = {owner = owner, shared = shared, ttl = ttl, about = about, token = token, mark = mark, offers = true, pass = pass}
   local reply = acquire(load(node, KEYS[i + 1]), claim, waiterOf(waiter))

@@ -4,7 +4,7 @@
 -- ARGV[4..5]  how long the markers last, in ms; the token below which they void
 -- then, for each key: the id of the hold or reservation
 
---include guard grant ledger queue merge
+--include guard report full grant message waiters ledger queue merge
 
 local node = guard()
 if node.error or node.older then

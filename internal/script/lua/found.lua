@@ -9,7 +9,7 @@
 --
 -- It returns the node's report.
 
---include guard writer
+--include guard report examine writer
 
 local node, step, record = guard(), ARGV[6], ARGV[7]
 if not isMeant(node) then

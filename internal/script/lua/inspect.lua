@@ -4,7 +4,7 @@
 --
 -- Reply: {'found', {entries}, {members of its queues}, the hash of a key that is not ours, its PTTL}.
 
---include guard grant ledger queue
+--include guard report full grant message waiters ledger queue
 
 local MOST = 10000 -- readers, and waiters of one queue
 local node, watch, id = guard(), ARGV[4], ARGV[5]

@@ -4,7 +4,7 @@
 -- ARGV[6..7]  "install" or "drop"; the floor for tokens
 -- then, for each key: an entry whose times are the ms that it has left and has lasted
 
---include guard grant ledger merge writer
+--include guard report full grant message ledger merge writer
 
 local node, token = guard(), ARGV[5]
 -- Rule late-drop: it would take a hold from a node that votes by now.

@@ -5,7 +5,7 @@
 --
 -- Replies: 'data', or {'taken', ms left, the rival, 1 if earlier waiters are ahead}.
 
---include guard grant ledger take queue
+--include guard report grant message waiters ledger take queue
 
 local node, claim = guard(), {owner = '-', shared = ARGV[4] == '1'}
 if not votes(node) then
@@ -19,7 +19,7 @@ for i = 1, #KEYS - 1 do
   local record, waiter = load(node, KEYS[i + 1]), waiterOf(ARGV[4 + i])
   local refused = refusal(node, record, claim)
   if waiter then
-    keep(node, record, 'q', waiter.group, node.now + 2 * (waiter.period + lapse()))
+    keep(node, record, 'q', waiter.group, node.now + 2 * (waiter.period + lapse))
     save(record)
     if refused then
       markTaken(record)

@@ -5,7 +5,7 @@
 --
 -- Reply: 'absent' if it is not given.
 
---include guard writer
+--include guard report full writer
 
 local node, token, id, ms = guard(), ARGV[5], ARGV[6], ARGV[7]
 if not isMeant(node) then

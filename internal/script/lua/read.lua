@@ -1,7 +1,7 @@
 -- Reports the node's state, then its eviction policy if its memory is limited, why
 -- it refuses writes if it does, and 1 if it allows INFO.
 
---include guard
+--include guard report
 
 local node, memory = guard(), redis.pcall('INFO', 'memory')
 local policy = not memory.err and string.find(memory, '\nmaxmemory:[1-9]') and string.match(memory, 'maxmemory_policy:([%w-]+)')

@@ -1,14 +1,13 @@
 -- Ends holds, and passes the names on. It does so even on a node that does not vote.
 --
--- ARGV[4]  0 for no hand-off. Otherwise a writer offers the token after its own, which is
---          the same on every node however they batch, and a reader offers this one
--- then the owner for each key, and then, if any has one, the waiter of each
+-- For each key: the owner, and the token for a hand-off or 0
+-- then, if any has one, the waiter of each
 --
 -- Reply: 'broken'. If no name is contended, the header has only "<voter> <stamp>".
 
 local count, argv, keys, search = #KEYS - 1, ARGV, KEYS, string.find
 local function operation(i)
-  return argv[4 + i], argv[4 + count + i] or ''
+  return argv[2 + 2 * i], argv[3 + 2 * i], argv[3 + 2 * count + i] or ''
 end
 
 -- Most records have nothing but the hold. These need no guard, and go together.
@@ -19,7 +18,7 @@ end
 local meta, values = redis.call('HMGET', keys[1], 'voter', 'stamp', unpack(fields)), redis.call('MGET', unpack(keys, 2))
 local voter, stamp, doomed, others = meta[1], meta[2], 0, nil
 for i = 1, count do
-  local record, owner, waiter = meta[i + 2], operation(i)
+  local record, owner, _, waiter = meta[i + 2], operation(i)
   -- Rule only-own-hold: a late release would end the next holder's.
   local mine = values[i] == owner and record and search(record, owner, 1, true) == #'h ' + 1 and search(record, '^h')
   if mine and waiter == '' and not search(record, '\n', 1, true) then
@@ -28,7 +27,7 @@ for i = 1, count do
     fields[doomed] = fields[i]
   else
     others = others or {}
-    others[#others + 1] = i
+    others[#others + 1] = {number = i, hadKey = mine}
   end
 end
 if doomed > 0 then
@@ -39,7 +38,7 @@ if not others and stamp == ARGV[1] and voter ~= '' then
   return voter .. ' ' .. stamp
 end
 
---include guard grant ledger take queue
+--include guard report grant message waiters handoff
 
 local node = guard()
 if node.error or node.older then
@@ -47,43 +46,51 @@ if node.error or node.older then
 end
 local isFull = others and type(redis.pcall('HSET', KEYS[1], 'format', '2')) == 'table'
 
--- handOff grants the name to its first waiter, which saves that a round trip.
-local function handOff(record, member, token)
-  local place, heard, attempt, owner, ttl, mark, theirs, about = string.match(member, '^(%w+) %d+ %d+ (%d+) ([1-9]%d*) (%w+) (%d+) (%d+) (%S+) (%S*)')
-  -- Rule hand-off-is-a-vote: a node that is out would give away a name that it may have forgotten.
-  if not place or node.voter == '' or not accepts(node.stamp, theirs) then
+-- passOn hands off a contended name that only writers wait for. That is most of what a
+-- node does for a hot name, and twice as fast without the ledger's functions.
+local function passOn(key, owner, token, waiter)
+  -- Rule hand-off-once: a release that came twice in one call would give the name away twice.
+  local text = redis.call('HGET', KEYS[1], '=' .. key)
+  local _, holder, _, link = contended(text)
+  if holder ~= owner or token == '0' or isFull or (waiter and (waiter.kept or waiter.group ~= '0')) then
     return false
   end
-  local claim = {owner = owner, ttl = ttl, about = about, token = token, mark = mark, offers = true}
-  -- Rule heard-lately: a frozen waiter would keep the name for a whole TTL.
-  if node.now - heard > 100 or refusal(node, record, claim) then
+  local queue = ownKey('queue:' .. key)
+  if waiter then
+    removePlace(queue, waiter.place)
+  end
+  local front = redis.call('ZRANGE', queue, '0', '1') -- readers sort first
+  if not front[1] or not handOff(node, key, link, front[1], token) then
     return false
   end
-  local behind = take(node, record, claim)
-  settle(node, record)
-  -- Rule hand-off-needs-token: the vote would stand for a token that the node refused.
-  if behind or not tell(idOf(place), 'vote', ' ' .. table.concat({owner, attempt, token, node.voter, node.stamp}, ' ')) then
-    removeHold(record, holdOf(record, owner))
-    return false
-  end
-  removePlace(queueKey(record, '0'), place)
-  record.settled = true
+  remind(node, front[2])
   return true
 end
 
--- remind has the first waiter speak up if it would soon be too quiet for a hand-off.
-local function remind(record)
-  local member = first(node, queueKey(record, '0'), 'w')
-  if member and node.now - string.match(member, '^%w+ %d+ %d+ (%d+)') > 50 then
-    wake(member)
+local rest = {}
+for _, other in ipairs(others or {}) do
+  local owner, token, waiter = operation(other.number)
+  if not (other.hadKey and passOn(keys[other.number + 1], owner, token, waiterOf(waiter))) then
+    rest[#rest + 1] = other.number
   end
 end
+if #rest == 0 and votes(node) then
+  return result(node)
+end
 
-local function release(record, owner, waiter)
-  local hold, token = holdOf(record, owner), ARGV[4]
-  if hold and hold.token ~= '0' and token ~= '0' then
-    token = digits(hold.token + 1)
+--include full ledger queue
+
+local function handOffRecord(record, member, token)
+  if foreignKey(record) then
+    return false
   end
+  save(record)
+  record.settled = handOff(node, record.key, record.text, member, token)
+  return record.settled
+end
+
+local function release(record, owner, token, waiter)
+  local hold = holdOf(record, owner)
   if hold then
     removeHold(record, hold)
     announce(record, 'changed')
@@ -100,12 +107,12 @@ local function release(record, owner, waiter)
   local holder = find(record, 'hH')
   if (hold or left) and not holder then
     local byReader = (hold and hold.next) or (waiter and string.sub(waiter.place, 1, 1) == 'r')
-    advance(node, record, waiter, byReader, token, hold and token ~= '0' and token + 0 < 2 ^ 53 and not isFull and handOff)
-  elseif left and holder.expires - node.now < lapse() then -- only the first waiter times the expiry
+    advance(node, record, waiter, byReader, token, hold and token ~= '0' and not isFull and handOffRecord)
+  elseif left and holder.expires - node.now < lapse then -- only the first waiter times the expiry
     wake(first(node, queueKey(record, '0'), 'w') or first(node, queueKey(record, '0'), 'r'))
   end
   if record.settled then
-    remind(record)
+    remind(node, (first(node, queueKey(record, '0'), 'w')))
   else
     settle(node, record)
   end
@@ -115,9 +122,9 @@ end
 if isFull then
   writeEvenIfFull()
 end
-for _, i in ipairs(others or {}) do
-  local owner, waiter = operation(i)
-  if release(load(node, KEYS[i + 1]), owner, waiterOf(waiter)) then
+for _, i in ipairs(rest) do
+  local owner, token, waiter = operation(i)
+  if release(load(node, KEYS[i + 1]), owner, token, waiterOf(waiter)) then
     answer(node, i, 'broken')
   end
 end

@@ -5,7 +5,7 @@
 --
 -- Replies: {'behind', token}, 'broken', 'data', or {'taken', ms left, the rival}.
 
---include guard grant ledger take queue
+--include guard report full grant message waiters ledger take queue
 
 local node = guard()
 if not votes(node) then

@@ -6,7 +6,7 @@
 --
 -- Replies: 'absent' if the node lacks the hold, 'broken', or {'taken', ms left, the rival}.
 
---include guard grant ledger take merge
+--include guard report full grant message ledger take merge
 
 local ms, id, token, about, void = unpack(ARGV, 4, 8)
 local node = guard()

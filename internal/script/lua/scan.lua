@@ -5,7 +5,7 @@
 --
 -- Reply: {'page', the next cursor, top, {field, value, ...}}.
 
---include guard writer
+--include guard report writer
 
 local node, prefix = guard(), ARGV[7]
 if node.error or (ARGV[4] ~= '' and not follows(node)) then

@@ -23,6 +23,13 @@ local function newGrants(node)
   return {'top', node.top, nil, nil, nil, nil, n = 2, raised = {}, known = top, highest = top}
 end
 
+local function addField(grants, field, value)
+  local n = grants.n
+  grants[n + 1] = field
+  grants[n + 2] = value
+  grants.n = n + 2
+end
+
 -- offer raises the mark to the token if that is above the hold's base and the
 -- floor. It returns the base, and the token to exceed if it refuses.
 local function offer(node, grants, field, token, base)
@@ -42,14 +49,11 @@ local function offer(node, grants, field, token, base)
       return base
     end
   end
-  local n = grants.n
-  grants[n + 1] = field
-  -- Rule tokens-are-text: a number would be rounded.
-  grants[n + 2] = token
-  grants.n = n + 2
+  addField(grants, field, token)
   grants.raised[field] = token
   if value > grants.highest then
     grants.highest = value
+    -- Rule tokens-are-text: a number would be rounded.
     grants[2] = token
   end
   return base or node.top -- no mark or floor is above top, so they were not read

@@ -1,52 +1,15 @@
--- Queues. They live outside meta: to lose one costs only time and order.
+-- A name's queues (see shared_waiters.lua). It has one of its own, the group '0'. The
+-- names of a LockAny share another. A record links to those that may have waiters for it.
 --
--- A name has a queue of its own, the group '0'. The names of a LockAny share
--- another. A record links to the queues that may have waiters for it.
---
---   queue:<key>, group:<id>   sorted set, all with score 0, of
---       <w|r><ticket, 16 digits><waiter> <callers> <lapses> <heard> <attempt> <owner> <ttl> <mark> <stamp> <about>
 --   free:<id>     the group's lock keys that seem free, by the token of their release
 --   looked:<id>   exists while the group's names need no look
---
--- The first word is the waiter's place: a writer or a reader, and its turn. With an
--- attempt above 0, the rest is what a hand-off needs.
 
 local function queueKey(record, group)
   return ownKey(group == '0' and 'queue:' .. record.key or 'group:' .. group)
 end
 
-local function lapse()
-  return string.match(ARGV[2], 'lapse=(%d+)') + 0
-end
-
--- waiterOf reads an operation's "<place> <callers> <attempt> <group> <ms between looks>".
--- With no callers it gives the turn, but is not kept. None comes after everyone. In a
--- group, an attempt above 0 says that a node has pointed the waiter to this name.
-local function waiterOf(text)
-  local place, callers, attempt, group, period = string.match(text, '^(%w+) (%d+) (%d+) (%w+) (%d+)')
-  return place and {
-    place = place, callers = callers, attempt = attempt, group = group, period = period,
-    kept = callers ~= '0', pointed = group ~= '0' and attempt ~= '0',
-  }
-end
-
 local function turnOf(member)
   return string.match(member, '^.(%w+)')
-end
-
-local function idOf(member)
-  local TICKET_DIGITS = 16
-  return string.sub(turnOf(member), TICKET_DIGITS + 1)
-end
-
-local function outlast(key, ms)
-  if redis.call('PTTL', key) < ms then
-    redis.call('PEXPIRE', key, digits(2 * ms))
-  end
-end
-
-local function removePlace(key, place)
-  return redis.call('ZREMRANGEBYLEX', key, '[' .. place .. ' ', '(' .. place .. '!') > 0
 end
 
 -- first returns the earliest live member of a mode, and the ms it has left.
@@ -66,15 +29,11 @@ local function leave(record, waiter)
   return waiter and removePlace(queueKey(record, waiter.group), waiter.place)
 end
 
--- join takes or refreshes the waiter's place.
-local function join(node, record, waiter, claim)
-  local key, lapses = queueKey(record, waiter.group), node.now + lapse()
-  local handOff = claim and table.concat({waiter.attempt, claim.owner, claim.ttl, claim.mark, ARGV[1], claim.about}, ' ') or '0 '
-  removePlace(key, waiter.place)
-  redis.call('ZADD', key, '0', table.concat({waiter.place, waiter.callers, digits(lapses), digits(node.now), handOff}, ' '))
-  outlast(key, lapse())
+-- join enqueues the waiter. The link outlasts it, so that most who follow need not touch the record.
+local function join(node, record, waiter, ...)
+  enqueue(node, queueKey(record, waiter.group), waiter, ...)
   if waiter.group == '0' then
-    keep(node, record, 'q', '0', lapses)
+    keep(node, record, 'q', '0', node.now + 2 * lapse)
   end
 end
 
@@ -85,7 +44,7 @@ local function rank(node, key, waiter, shared)
   local modes = shared and {'w'} or {'w', 'r'}
   for _, mode in ipairs(modes) do
     local member, left = first(node, key, mode)
-    local before = member and redis.call('ZLEXCOUNT', key, '[' .. mode, '(' .. mode .. (waiter and turnOf(waiter.place) or ':')) or 0
+    local before = member and countBefore(key, mode, waiter and waiter.place) or 0
     if before > 0 then
       count = count + before
       soonest = soonest or left
@@ -128,7 +87,7 @@ end
 -- advice returns a name for a group's waiter to try, and the ms until it should look through all.
 local function advice(node, record, waiter)
   local count = rank(node, queueKey(record, waiter.group), waiter, false)
-  local look = count > 0 and lapse() or math.max(redis.call('PTTL', ownKey('looked:' .. waiter.group)), 0)
+  local look = count > 0 and lapse or math.max(redis.call('PTTL', ownKey('looked:' .. waiter.group)), 0)
   return nth(ownKey('free:' .. waiter.group), count) or '', look
 end
 

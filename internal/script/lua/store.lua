@@ -5,7 +5,7 @@
 --
 -- It returns the node's report.
 
---include guard writer
+--include guard report examine writer
 
 local node = guard()
 local claim = redis.call('HGET', KEYS[1], 'claim') or ''

@@ -2,7 +2,7 @@
 --
 -- Reply: 'more' if enough was cleared to go on at once.
 
---include guard grant ledger
+--include guard report full grant message ledger
 
 local node = guard()
 if node.error or node.older then
