@@ -56,6 +56,10 @@ func (a *anyName) try(ctx context.Context, w script.Waiter) (won win, failed *fa
 		if won, failed = a.attempt(ctx, name, at); failed == nil || failed.outcome != vote.Taken {
 			return won, failed
 		}
+		if r.behind { // many such callers would follow the same hints, and collide
+			a.next, a.pointed = "", false
+			return win{}, failed
+		}
 		told = adviceOf(failed.round.Count(), name)
 		name = a.own(told.hint)
 		a.pointed = name != ""
@@ -148,7 +152,7 @@ func (a *anyName) search(ctx context.Context, names []string, w script.Waiter, e
 	for i := 0; i < len(free) && failed.outcome == vote.Taken && (i < mostHints || w.Callers == 0); i++ {
 		won, refused := a.attempt(ctx, free[i], w)
 		if refused == nil {
-			won.spare = (len(free) - i - 1) * len(a.request.names) / len(names)
+			won.spare = free[i+1:]
 			return won, nil
 		} else if failed.silent = true; refused.outcome != vote.Taken {
 			return win{}, refused
@@ -192,7 +196,10 @@ func (a *anyName) peek(ctx context.Context, names []string, entry script.Entry, 
 func (a *anyName) hear(messages []script.Message) (win, time.Duration) {
 	for _, m := range slices.Backward(messages) {
 		if name := a.own(m.Name); name != "" {
-			a.next, a.pointed = name, true
+			a.next, a.pointed = name, m.Kind == script.Wake
+			if m.Kind == script.Offered { // nobody else is about to try that one
+				break
+			}
 		}
 	}
 	return win{}, 0

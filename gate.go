@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/redlock/redlock/internal/pace"
 	"github.com/redlock/redlock/internal/vote"
 )
 
@@ -15,6 +16,9 @@ import (
 // take memory and delay the answers.
 const maxInFlight = 2048
 
+// shortWait is the limit up to which callers that are turned away come back often enough to crowd out the rest.
+const shortWait = 2 * time.Second
+
 var overloaded = &failure{outcome: vote.Open, err: fmt.Errorf("%w: this client has more calls than the nodes can answer in time", ErrNoQuorum)}
 
 // A gate bounds the attempts in flight, and admits them in order of arrival. Under
@@ -22,10 +26,11 @@ var overloaded = &failure{outcome: vote.Open, err: fmt.Errorf("%w: this client h
 type gate struct {
 	single  chan struct{}
 	several *semaphore.Weighted
+	alarms  pace.Alarms
 }
 
 func newGate() *gate {
-	return &gate{make(chan struct{}, maxInFlight), semaphore.NewWeighted(maxInFlight)}
+	return &gate{single: make(chan struct{}, maxInFlight), several: semaphore.NewWeighted(maxInFlight)}
 }
 
 // enter waits for room to ask for n names, while ctx and the limit allow. It turns away a
@@ -58,12 +63,18 @@ func (g *gate) await(ctx context.Context, n int, limit time.Duration) bool {
 		defer cancel()
 		return g.several.Acquire(ctx, int64(n)) == nil
 	}
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
+	var alarm <-chan struct{}
+	var timer <-chan time.Time
+	if limit <= shortWait {
+		alarm = g.alarms.After(limit)
+	} else {
+		timer = time.After(limit)
+	}
 	select {
 	case g.single <- struct{}{}:
 		return true
-	case <-timer.C:
+	case <-alarm:
+	case <-timer:
 	case <-ctx.Done():
 	}
 	return false

@@ -98,6 +98,28 @@ func TestSemaphoreStaysFull(t *testing.T) {
 	})
 }
 
+func TestSemaphoreWithManyCallersOfFewClientsStaysFull(t *testing.T) {
+	t.Parallel()
+	simulated(t, 1, func(b *bed) {
+		const hold, rounds = 500 * time.Millisecond, 3
+		slots, peers := names("slot", 100), b.crowd(2, longTTL)
+		began := time.Now()
+		b.together(2*len(slots), func(i int) {
+			peers[i%2].set(testbed.Faults{Delay: 5 * time.Millisecond})
+			for range rounds {
+				l, err := peers[i%2].LockAny(b.ctx, slots)
+				if err != nil {
+					b.Error(err)
+					return
+				}
+				time.Sleep(hold)
+				_ = l.Unlock()
+			}
+		})
+		b.took("all the work", began, (2*rounds+1)*hold*11/10, 0) // the last few holds are a round of their own
+	})
+}
+
 func TestIdleWaitersOnManyNamesCostLittle(t *testing.T) {
 	t.Parallel()
 	b := realBed(t, 1)

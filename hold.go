@@ -20,12 +20,13 @@ import (
 // A hold is what the nodes see as one holder, from its grant to its loss or release.
 // It has no goroutine: timers renew it, and the nodes' goroutines count the replies.
 type hold struct {
-	client   *holds
-	terms    *terms
-	token    int64        // fixed once confirmed; until then under mu
-	first    Lock         // the handle of the call that took it
-	version  int64        // of its last try to detach
-	reserved *reservation // that it has made or resumed; it belongs to whoever ends the hold
+	client    *holds
+	terms     *terms
+	token     int64        // fixed once confirmed; until then under mu
+	first     Lock         // the handle of the call that took it
+	version   int64        // of its last try to detach
+	reserved  *reservation // that it has made or resumed; it belongs to whoever ends the hold
+	onRelease func()       // may be nil
 
 	mu          sync.Mutex // guards the rest, and the leases; may be taken under a Lock's
 	leases      []*lease   // by name; fixed once confirmed
@@ -432,6 +433,9 @@ func (h *hold) unlock(l *Lock, now instant, detached bool) error {
 		if failed := confirmRelease(round); err == nil || errors.Is(failed, ErrLost) {
 			err = failed
 		}
+	}
+	if h.onRelease != nil && !detached {
+		h.onRelease()
 	}
 	h.emitEnd(Event{Kind: EventReleased, Duration: now.mono.Sub(h.began.mono), Err: err})
 	return err

@@ -26,7 +26,7 @@ type goal interface {
 type win struct {
 	claim *claim
 	grant grant
-	spare int // an estimate of the other names of the goal that are free
+	spare []string // other names of the goal that were seen to be free
 }
 
 // oneName is the goal of a plain Lock.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/redlock/redlock/internal/pace"
@@ -164,6 +165,23 @@ func checkName(name string) error {
 		return badSetting("Name", "starts with %q, which is reserved; choose another", script.Reserved)
 	}
 	return nil
+}
+
+// A nameCache sorts the names of calls. The callers of a semaphore all give the same
+// long list, and then share one sorted copy, which nobody may change.
+type nameCache struct{ last atomic.Pointer[nameList] }
+
+type nameList struct{ given, sorted []string }
+
+func (c *nameCache) sorted(names []string) ([]string, error) {
+	if last := c.last.Load(); last != nil && slices.Equal(last.given, names) {
+		return last.sorted, nil
+	}
+	sorted, err := sortedNames(names)
+	if err == nil && len(names) > 8 {
+		c.last.Store(&nameList{slices.Clone(names), sorted})
+	}
+	return sorted, err
 }
 
 // sortedNames checks the names of a call and returns each once, in order.

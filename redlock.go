@@ -24,6 +24,7 @@ type Client struct {
 	watches *watches
 	gate    *gate
 	report  *reporter
+	names   nameCache
 	about   script.About // of a lock without a Value
 
 	mu     sync.Mutex // orders calls.Add before the closing of closed
@@ -91,7 +92,7 @@ func (c *Client) lock(ctx context.Context, names []string, all bool, opts []Opti
 	}
 	err := r.terms.set(&c.cfg, opts)
 	if err == nil {
-		r.names, err = sortedNames(names)
+		r.names, err = c.names.sorted(names)
 	}
 	if err != nil {
 		return nil, err

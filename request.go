@@ -28,7 +28,8 @@ type request struct {
 	began     time.Time
 	ticket    int64 // its turn in every queue; 0 until the nodes' time is known
 	rounds    int
-	admitted  int // names that the gate has room for already
+	admitted  int  // names that the gate has room for already
+	behind    bool // others of this client are before it in line, and stand for it in the queue
 	waited    bool
 	announced bool     // its waiting event was delivered
 	last      *failure // the latest that the nodes gave
@@ -161,6 +162,7 @@ func (r *request) wait(ctx context.Context, h *hold, g goal, names []string) (fa
 		h.add(w.won.grant, w.won.claim)
 		if len(names) > 1 {
 			h.fillGaps(w.won.grant.first)
+			h.onRelease = func() { r.lines.Offer(names, h.name()) }
 		}
 	}
 	return failed

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"math"
 	"math/rand/v2"
 	"time"
 
@@ -88,6 +87,7 @@ func (w *waiter) waitInLine(ctx context.Context) *failure {
 			if r.last != nil || r.lines.Contended(r.began) { // otherwise it is unlikely to need one
 				entry = w.entry(callers)
 			}
+			r.behind = callers == 0
 			failed := w.try(ctx, entry)
 			switch {
 			case failed == nil:
@@ -138,13 +138,13 @@ func (w *waiter) sleep(ctx context.Context, d time.Duration) bool {
 
 // admitOthers lets those behind a winner try, if there is room for them too.
 func (w *waiter) admitOthers() {
-	r, room := w.request, w.won.spare
-	if r.terms.shared {
-		room = math.MaxInt
-	}
-	r.lines.Granted(&w.place, room, func() error {
+	r := w.request
+	r.lines.Granted(&w.place, func() error {
 		return &failure{outcome: vote.Taken, err: &takenError{w.won.claim.name, script.Hold{Owner: w.won.claim.owner, About: r.terms.about}}}
 	})
+	if len(w.won.spare) > 0 {
+		r.lines.Offer(w.names, w.won.spare...)
+	}
 }
 
 // awaitVoters waits outside the queues until a majority votes again.

@@ -97,7 +97,7 @@ func (b *bench) overload() error {
 	for _, callers := range []int{500, 5000, 50_000} {
 		loads = append(loads, load{title: number(float64(callers)) + " callers", callers: callers, maxWait: 200 * time.Millisecond, windows: 8, repeats: 1, contenders: []contender{ours}})
 	}
-	return b.compare("overload", "Overload: calls give up after 200 ms, while 100 locks with a TTL of 2 s are held", []column{pairs, locksLost, peakMemory}, loads...)
+	return b.compare("overload", "Overload: calls give up after 200 ms, while 100 locks with a TTL of 2 s are held", []column{pairs, p99, locksLost, peakMemory}, loads...)
 }
 
 func (b *bench) fixedRate() error {

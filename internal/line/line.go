@@ -5,6 +5,7 @@ package line
 
 import (
 	"hash/maphash"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -49,6 +50,7 @@ type Waiter struct {
 	prev, next *Waiter
 	blocked    bool // it was refused, or joined behind one that must go first
 	refused    bool
+	offered    bool // a free name, which it has not tried yet
 	queues     bool // it has an entry on the nodes although it is not the first
 	messages   []script.Message
 }
@@ -151,7 +153,7 @@ func (ls *Lines) Turn(w *Waiter) (callers int, mayTry bool) {
 	case w.queues:
 		return 1, true
 	}
-	return 0, !w.blocked
+	return 0, !w.blocked || w.offered
 }
 
 // Refused notes that the nodes turned the waiter down.
@@ -160,6 +162,7 @@ func (ls *Lines) Refused(w *Waiter, obstacle error) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	w.blocked, w.refused, w.line.obstacle = true, true, obstacle
+	w.offered = slices.ContainsFunc(w.messages, func(m script.Message) bool { return m.Kind == script.Offered })
 	w.expectWakeups()
 	w.line.queueFront()
 }
@@ -186,18 +189,38 @@ func (ls *Lines) FirstWarning(w *Waiter) bool {
 	return !warned
 }
 
-// Granted lets up to room compatible waiters behind w try at once, so that they
-// share batches instead of going one by one. For the rest, w is now the obstacle.
-func (ls *Lines) Granted(w *Waiter, room int, obstacle func() error) {
+// Granted lets the readers behind a reader try at once, so that they share batches
+// instead of going one by one. For the rest, w is now the obstacle.
+func (ls *Lines) Granted(w *Waiter, obstacle func() error) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if w.line.len == 1 {
+	if w.offered = true; w.line.len == 1 { // it needs no name now
 		return
 	}
 	w.line.obstacle = obstacle()
-	for next := w.next; next != nil && room > 0 && next.blocked && next.compatible(w); next, room = next.next, room-1 {
+	for next := w.next; w.shared && next != nil && next.blocked && next.shared; next = next.next {
 		next.blocked = false
 		pace.Signal(next.wake)
+	}
+}
+
+// Offer has the waiters for any of the sorted names try the free ones, one each and in
+// order, which saves most of them the two rounds of going through the nodes' queue. The
+// nodes still refuse one that would pass the waiters of other clients.
+func (ls *Lines) Offer(names []string, free ...string) {
+	key := ls.keyOf(names)
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	l := ls.byKey[key]
+	if l == nil {
+		return
+	}
+	for w := l.first; w != nil && !w.shared && len(free) > 0; w = w.next {
+		if w.blocked && !w.offered {
+			w.offered, w.messages = true, append(w.messages, script.Message{Kind: script.Offered, Name: free[0]})
+			free = free[1:]
+			pace.Signal(w.wake)
+		}
 	}
 }
 

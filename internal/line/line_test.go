@@ -3,7 +3,6 @@ package line
 import (
 	"errors"
 	"fmt"
-	"math"
 	"strings"
 	"testing"
 
@@ -52,8 +51,26 @@ func TestReadersGoTogetherUpToAWriter(t *testing.T) {
 	ls.Refused(a, taken)
 	b, writer, late := join(ls, true, "x"), join(ls, false, "x"), join(ls, true, "x")
 	expect(t, mayTry(ls, a, b, writer, late), "2y 1y 1y 0n")
-	ls.Granted(a, math.MaxInt, func() error { return taken })
+	ls.Granted(a, func() error { return taken })
 	expect(t, mayTry(ls, b, late), "1y 0n")
+}
+
+func TestFreeNamesAreOfferedInOrderOneEach(t *testing.T) {
+	ls, names := New(), []string{"x", "y", "z"}
+	first := join(ls, false, names...)
+	ls.Refused(first, errors.New("taken"))
+	waiters := []*Waiter{first, join(ls, false, names...), join(ls, false, names...), join(ls, false, names...)}
+	ls.Offer(names, "z")
+	ls.Offer(names, "x", "y")
+	expect(t, mayTry(ls, waiters[3]), "0n")
+	for i, name := range []string{"z", "x", "y"} {
+		if got := ls.Messages(waiters[i], nil); len(got) != 1 || got[0].Name != name {
+			t.Fatalf("waiter %d was offered %v", i, got)
+		}
+	}
+	expect(t, mayTry(ls, waiters[2]), "0y")
+	ls.Refused(waiters[2], errors.New("taken"))
+	expect(t, mayTry(ls, waiters[2]), "0n")
 }
 
 func TestOnlyRegisteredWaitersAreWoken(t *testing.T) {

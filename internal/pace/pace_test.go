@@ -2,6 +2,8 @@ package pace
 
 import (
 	"context"
+	"math/rand/v2"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -33,5 +35,26 @@ func TestSleepEndsForEachReason(t *testing.T) {
 		if Sleep(ended, Forever, nil, nil) || Sleep(t.Context(), Forever, nil, stop) {
 			t.Fatal("it would go on")
 		}
+	})
+}
+
+func TestAlarmsRingOnTimeInAnyOrder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var alarms Alarms
+		var wg sync.WaitGroup
+		random := rand.New(rand.NewPCG(1, 1))
+		for i := range 5000 {
+			d, began := time.Duration(random.IntN(3000)*(1+i%2*20))*time.Microsecond, time.Now()
+			rung := alarms.After(d)
+			wg.Go(func() {
+				if <-rung; time.Since(began) < d || time.Since(began) > d+alarmGrain {
+					t.Errorf("an alarm for %v rang after %v", d, time.Since(began))
+				}
+			})
+			if i%500 == 0 {
+				time.Sleep(5 * time.Millisecond)
+			}
+		}
+		wg.Wait()
 	})
 }

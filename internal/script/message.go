@@ -13,6 +13,7 @@ const (
 	Wake      MessageKind = "wake"    // the waiter ID may be next, perhaps for Name
 	Vote      MessageKind = "vote"    // Voter has handed the name off to the waiter ID
 	Probe     MessageKind = "probe"   // only finds out whether anybody listens
+	Offered   MessageKind = "offered" // from the client itself: Name seems free
 	WasBroken MessageKind = "broken"  // the hold ID was broken
 	Changed   MessageKind = "changed" // something has happened to the watched Name
 	Renewed   MessageKind = "renewed" // Voter has renewed the hold ID of the watched Name for TTL

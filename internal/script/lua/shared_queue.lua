@@ -71,9 +71,11 @@ local function ahead(node, record, waiter, shared)
     table.insert(groups, own)
   end
   for _, group in ipairs(groups) do
-    if not (group == own and waiter.pointed) then -- the nodes would disagree on a rank that is changing
-      local count, left = rank(node, queueKey(record, group), waiter, shared)
-      if count > 0 and (group == '0' or count >= redis.call('ZCARD', ownKey('free:' .. group))) then
+    local key, pointed = queueKey(record, group), group == own and waiter.pointed -- the nodes would disagree on a rank that is changing
+    local room = (group == '0' or pointed) and 1 or math.max(redis.call('ZCARD', ownKey('free:' .. group)), 1)
+    if not pointed and (room == 1 or redis.call('ZCARD', key) >= room) then
+      local count, left = rank(node, key, waiter, shared)
+      if count >= room then
         return (group == '0' or group == own) and left or 25, count -- another group may take another name, and say nothing
       end
     end
@@ -111,8 +113,9 @@ end
 local function wakeForLastFree(record, group, caller)
   local free = ownKey('free:' .. group)
   local count = redis.call('ZCARD', free)
-  if count > 0 then
-    wake(nth(queueKey(record, group), count - 1), caller, nth(free, count - 1))
+  local member = count > 0 and nth(queueKey(record, group), count - 1)
+  if member then
+    wake(member, caller, nth(free, count - 1))
   end
 end
 
