@@ -35,6 +35,7 @@ func TestClusterKeepsLocksThroughFailoversAndResharding(t *testing.T) {
 	b.is(c.RemoveNode(b.ctx, "cluster{um}"), ErrConfig)
 	_, err = b.direct(nodes.Addrs()[:1], Config{Prefix: "{a}"})
 	b.says(err, "brace")
+	b.is(err, ErrConfig)
 
 	held := map[*Client]*Lock{}
 	for i, client := range []*Client{c, borrowed} {

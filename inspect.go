@@ -20,8 +20,9 @@ type Status struct {
 	Holders  []string      // each a label and an id, as [Client.Break] takes them; oldest first
 	Token    int64         // of the holder, or of the lock that was detached
 	Value    string        // of the oldest holder; see [Value]
+	Held     bool          // somebody has the lock, and not only a reservation of it
 	Shared   bool          // the holders are readers
-	Reserved bool          // it has a reservation or a [MinHold], whose maker is the holder if there is no other
+	Reserved bool          // it has a reservation or a [MinHold], whose maker is in Holders unless it is Held
 	Broken   bool          // every holder was broken; the name frees after Left
 	Age      time.Duration // of the oldest hold
 	Left     time.Duration // until the name frees, unless it is renewed

@@ -130,7 +130,7 @@ func (seen *snapshot) describe() {
 			s.Holders, s.Broken = append(s.Holders, h.String()), s.Broken && h.Kind.Broken()
 			seen.certain = seen.certain && h.agreed >= need && !h.isPending()
 		}
-		s.Reserved, s.Left = s.Reserved || reservation, max(s.Left, agreed(h.lefts, need))
+		s.Held, s.Reserved, s.Left = s.Held || !reservation, s.Reserved || reservation, max(s.Left, agreed(h.lefts, need))
 	}
 	var waiters []int
 	var longest []script.Queued

@@ -37,6 +37,10 @@ Exit status: 0 broken; 1 HOLDER does not hold NAME; 64 usage; 69 no quorum;
 				if err := client.Break(cmd.Context(), name, holder); err != nil {
 					return exitFor(err, exitFailure)
 				}
+				if status.Reserved && !status.Held {
+					fmt.Printf("The reservation of %q is ended.\n", name)
+					return nil
+				}
 				fmt.Printf("%q is broken, and frees when its holder lets go or within %v.\n", name, seconds(min(status.Left, c.cfg.MaxTTL).Seconds()))
 				return nil
 			})

@@ -35,10 +35,12 @@ func (d *duration) Set(text string) error {
 	text = strings.ToLower(strings.Join(strings.Fields(text), ""))
 	if _, err := strconv.ParseFloat(text, 64); err == nil {
 		text += "s"
+	} else if days, err := strconv.ParseFloat(strings.TrimSuffix(text, "d"), 64); err == nil {
+		text = strconv.FormatFloat(24*days, 'f', -1, 64) + "h"
 	}
 	value, err := time.ParseDuration(text)
 	if err != nil || value < 0 {
-		return errors.New("want seconds such as 90 or 1.5, or a duration such as 500ms, 90s or 2h30m")
+		return errors.New("want seconds such as 90 or 1.5, or a duration such as 500ms, 2h30m or 7d")
 	}
 	*d = duration(value)
 	return nil

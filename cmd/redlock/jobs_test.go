@@ -89,10 +89,15 @@ func TestPipelineUnderAReceipt(t *testing.T) {
 	s.expect("redlock acquire --for 1h --receipt "+receipt+" deploy", 0, "^"+receipt+"\n$")
 	s.expect("redlock run -n deploy true", 1, "")
 	s.env = append(s.env, "REDLOCK_RECEIPT="+receipt+"\n")
+	s.expect("redlock run deploy sh -c 'redlock list; redlock status deploy'", 0, "^deploy\theld\t(?s:.*)is reserved, and held by")
+	s.expect("redlock run deploy redlock release", exitUsage, "would wait for itself")
 	s.expect("redlock run deploy redlock run other echo ran && redlock release", 0, "^ran\n$")
 	s.expect("redlock release", exitLost, "expired or was ended")
 	s.expect("redlock run deploy echo ran", exitLost, "^redlock: .*expired or was ended.*\n$")
-	s.expect("REDLOCK_RECEIPT= redlock run -n deploy true", 0, "")
+	s.expect("REDLOCK_RECEIPT= redlock run -n deploy true", exitUsage, "set but empty")
+	s.expect("REDLOCK_RECEIPT= redlock release", exitUsage, "is empty.*REDLOCK_RECEIPT")
+	s.expect("unset REDLOCK_RECEIPT; redlock acquire -n --label ci --for 2d deploy && redlock list && redlock break deploy ci && redlock run -n deploy true",
+		0, `(?s)\t(48h0m0s|47h59m\d+s)\t.*reservation of "deploy" is ended`)
 }
 
 func TestReplicasElectALeaderThroughARollingDeploy(t *testing.T) {
@@ -138,11 +143,11 @@ func TestChangingNodes(t *testing.T) {
 	shorter := "REDLOCK_NODES=" + strings.Join(s.nodes.Addrs(), ",") + " "
 	s.env = append(s.env, strings.TrimSpace(shorter)+","+added)
 	s.expect("redlock status", 1, "no member of the set.*redlock nodes add "+added)
-	s.expect("redlock nodes add "+added, 0, "4 members, of which 4 vote")
+	s.expect("redlock nodes add "+added, 0, "4 members, with 4 voting")
 	s.expect("redlock status", 0, "use an odd number")
 	s.expect(shorter+"redlock status", 1, added+" is a member that this list lacks")
 	s.nodes[0].Kill()
-	s.expect("redlock nodes remove "+removed, 0, "3 members, of which 3 vote")
+	s.expect("redlock nodes remove "+removed, 0, "3 members, with 3 voting")
 	s.expect("redlock run -n x true", 1, "")
 	holder.release()
 }

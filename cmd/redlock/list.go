@@ -104,7 +104,7 @@ func (l *lockReport) printLine(out io.Writer, asJSON bool) {
 		state = "free"
 	case l.Broken:
 		state = "broken"
-	case l.Reserved:
+	case l.Reserved && !l.Held:
 		state = "reserved"
 	case l.Shared:
 		state = "shared"

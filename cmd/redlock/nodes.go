@@ -51,7 +51,7 @@ func changeCommand(use, short, doing, next string, change func(context.Context, 
 				}
 				status, err := client.Inspect(cmd.Context(), "")
 				r := newReport(status, err)
-				fmt.Printf("The set has %d members, of which %d vote, and a lock needs %d.%s\n", r.Members, r.Voting, r.Quorum, next)
+				fmt.Printf("The set has %s, with %d voting, and a lock needs %d.%s\n", members(r.Members), r.Voting, r.Quorum, next)
 				return err
 			})
 		},

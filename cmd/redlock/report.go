@@ -42,6 +42,7 @@ type lockReport struct {
 	Name     string        `json:"name"`
 	Known    bool          `json:"known"` // a majority voted; otherwise the rest is a guess
 	Holders  []string      `json:"holders"`
+	Held     bool          `json:"held"`
 	Shared   bool          `json:"shared"`
 	Broken   bool          `json:"broken"`
 	Since    time.Time     `json:"since,omitzero"`
@@ -99,7 +100,7 @@ func newReport(s redlock.Status, err error) report {
 
 func newLockReport(s redlock.Status, known bool) *lockReport {
 	l := &lockReport{
-		Name: s.Name, Known: known, Holders: append([]string{}, s.Holders...), Shared: s.Shared, Broken: s.Broken, Reserved: s.Reserved,
+		Name: s.Name, Known: known, Holders: append([]string{}, s.Holders...), Held: s.Held, Shared: s.Shared, Broken: s.Broken, Reserved: s.Reserved,
 		Age: seconds(s.Age.Seconds()), Left: seconds(s.Left.Seconds()), Waiters: s.Waiters, Waiting: append([]string{}, s.Waiting...), Token: s.Token, Value: s.Value,
 	}
 	if s.Age > 0 {
@@ -147,7 +148,7 @@ func (r report) print(out io.Writer) {
 	}
 	_ = table.Flush()
 	if fmt.Fprintln(out); r.Set != "" {
-		fmt.Fprintf(out, "Set %s has %d members.\n", escape(r.Set), r.Members)
+		fmt.Fprintf(out, "Set %s has %s.\n", escape(r.Set), members(r.Members))
 	}
 	fmt.Fprintf(out, "%d of %d nodes vote, and a lock needs %d: ", r.Voting, r.Members, r.Quorum)
 	switch {
@@ -164,6 +165,13 @@ func (r report) print(out io.Writer) {
 	if r.Lock != nil {
 		r.Lock.print(out)
 	}
+}
+
+func members(n int) string {
+	if n == 1 {
+		return "1 member"
+	}
+	return fmt.Sprint(n, " members")
 }
 
 func (l *lockReport) print(out io.Writer) {
@@ -185,6 +193,8 @@ func (l *lockReport) print(out io.Writer) {
 		state = "may be held by"
 	case l.Broken:
 		state = "was broken, and waits for the expiry of"
+	case l.Reserved && l.Held:
+		state = "is reserved, and held by"
 	case l.Reserved:
 		state = "is reserved, and was last taken by"
 	case l.Shared:

@@ -23,7 +23,8 @@ With --receipt, it gives that reservation a new time.
 
 Exit status: 0 reserved; 1 the lock is taken; 64 usage; 69 no quorum; 75 the
 receipt's reservation is gone; 78 nodes refused.`,
-		Example: `  export REDLOCK_RECEIPT=$(redlock acquire --for 30m deploy)
+		Example: `  REDLOCK_RECEIPT=$(redlock acquire --for 30m deploy) || exit
+  export REDLOCK_RECEIPT
   redlock run deploy ./migrate.sh
   redlock release`,
 		Args: arguments(1, 1),
@@ -64,7 +65,14 @@ expired or ended; 78 nodes refused.`,
 		Args: arguments(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			receipt := append(args, os.Getenv(receiptVariable))[0]
+			names, err := redlock.ReceiptNames(receipt)
+			if err != nil {
+				return fmt.Errorf("%s; it is the argument, or $%s, and without it only redlock break ends a reservation", exit{err: err}.message(), receiptVariable)
+			}
 			return c.withClient(func(client *redlock.Client) error {
+				if (outerRuns{client, c.cfg.Prefix}).holdAll(names[:1], false) {
+					return waitsForItself(names[0])
+				}
 				lock, err := client.Resume(cmd.Context(), receipt, redlock.MaxWait(0))
 				if errors.Is(err, redlock.ErrTaken) {
 					say("waiting for the run that is at work under the receipt")

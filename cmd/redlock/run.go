@@ -3,14 +3,12 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
 	"math"
 	"os"
 	"os/exec"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,9 +17,6 @@ import (
 
 	"github.com/redlock/redlock"
 )
-
-// heldVariable lists the locks of the runs around this one.
-const heldVariable = "REDLOCK_HELD"
 
 // A runner is one redlock run.
 type runner struct {
@@ -59,6 +54,7 @@ Exit status: COMMAND's, or 128 + its signal; 1 the lock is taken; 64 usage;
 	flags.Var(&r.minHold, "min-hold", "keep it taken for at least this long")
 	flags.Var(&r.maxHold, "max-hold", "end the command after this long")
 	r.addTo(cmd)
+	flags.Lookup("receipt").Usage += " [$" + receiptVariable + "]"
 	return cmd
 }
 
@@ -92,13 +88,10 @@ func (r *runner) commandOf(cmd *cobra.Command, args []string) ([]string, error) 
 }
 
 func (r *runner) runUnderLock(command []string) error {
-	held := strings.Fields(os.Getenv(heldVariable))
-	isHeld := func(shared bool) bool {
-		return !slices.ContainsFunc(r.names, func(name string) bool { return !slices.Contains(held, r.heldEntry(name, shared)) })
-	}
-	nested := isHeld(true)
-	if isHeld(false) || (nested && !r.shared) {
-		return fmt.Errorf("%q is held by a redlock run around this one, which would wait for itself", r.name)
+	outer := outerRuns{r.client, r.cfg.Prefix}
+	nested := outer.holdAll(r.names, true)
+	if outer.holdAll(r.names, false) || (nested && !r.shared) {
+		return waitsForItself(r.name)
 	}
 	if _, err := exec.LookPath(command[0]); err != nil {
 		if strings.Contains(command[0], " ") {
@@ -124,7 +117,7 @@ func (r *runner) runUnderLock(command []string) error {
 	outcome := r.supervise(group, lock, []string{
 		"REDLOCK_NAME=" + lock.Name(),
 		"REDLOCK_TOKEN=" + strconv.FormatInt(lock.Token(), 10),
-		heldVariable + "=" + strings.Join(append(held, r.heldEntry(lock.Name(), r.shared)), " "),
+		outer.variableWith(lock.Name(), r.shared),
 	})
 	if r.receipt != "" {
 		_, err = lock.Detach(context.Background(), 0)
@@ -152,11 +145,6 @@ func (r *runner) hasWaitingWriter() bool {
 func (r *runner) runUnderOuter(command []string) error {
 	_ = r.client.Close()
 	return become(command, []string{"REDLOCK_NAME=" + r.names[0], "REDLOCK_TOKEN=0"})
-}
-
-// heldEntry returns what stands for a name in heldVariable.
-func (r *runner) heldEntry(name string, shared bool) string {
-	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %q %t", r.listed, r.cfg.Prefix+name, shared)))
 }
 
 func cannotStart(err error) exit {

@@ -37,7 +37,6 @@ type taker struct {
 	options  []redlock.Option
 	limited  bool // the wait is, by timeout
 	client   *redlock.Client
-	listed   []string              // its nodes, sorted
 	early    *redlock.Lock         // taken already
 	unusable atomic.Pointer[error] // of a node
 	signals  chan os.Signal
@@ -61,7 +60,7 @@ func (r *taker) addTo(cmd *cobra.Command) {
 	flags.Var(&r.ttl, "ttl", "how soon it frees if this host crashes (default 10s, or --max-ttl if less)")
 	flags.IntVar(&r.slots, "slots", 0, "take any one of `K` locks, NAME:1 to NAME:K")
 	flags.StringVar(&r.value, "value", "", "`TEXT` to show with the hold")
-	flags.StringVar(&r.receipt, "receipt", "", "take it under the reservation of this `RECEIPT` [$"+receiptVariable+"]")
+	flags.StringVar(&r.receipt, "receipt", "", "take it under the reservation of this `RECEIPT`")
 	r.connection.addTo(cmd)
 }
 
@@ -99,7 +98,7 @@ func (r *taker) withTerms(cmd *cobra.Command, name string, f func() error) error
 		r.cfg.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
 	}
 	err := r.withClient(func(client *redlock.Client) error {
-		r.client, r.listed = client, slices.Sorted(slices.Values(client.Nodes()))
+		r.client = client
 		return f()
 	})
 	if unusable := r.unusable.Load(); unusable != nil && exitFor(err, exitUsage).err == nil {
@@ -112,9 +111,13 @@ func (r *taker) withTerms(cmd *cobra.Command, name string, f func() error) error
 // for another name is left alone, as a pipeline's steps may take other locks too.
 func (r *taker) chooseReceipt(given, fromEnvironment bool) error {
 	if !given {
-		if r.receipt = strings.TrimSpace(os.Getenv(receiptVariable)); r.receipt == "" || !fromEnvironment {
-			r.receipt = ""
+		value, isSet := os.LookupEnv(receiptVariable)
+		if !isSet || !fromEnvironment {
 			return nil
+		}
+		// Going on would run a pipeline's step without its reservation.
+		if r.receipt = strings.TrimSpace(value); r.receipt == "" {
+			return fmt.Errorf("%s is set but empty, as after a redlock acquire that failed; unset it to take an ordinary lock", receiptVariable)
 		}
 	}
 	reserved, err := redlock.ReceiptNames(r.receipt)

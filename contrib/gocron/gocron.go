@@ -12,7 +12,8 @@ import (
 )
 
 // NewLocker returns a locker for [gocron.WithDistributedLocker]. Each run takes the lock
-// "gocron:" plus the job's name, so give jobs the same names on every host.
+// "gocron:" plus the job's name, so give each job a name of its own with [gocron.WithName], the
+// same on every host. Unnamed jobs that have the same function share one lock.
 //
 // tick is the shortest interval of the jobs. A run keeps its lock for nine tenths of that
 // even if it ends sooner, or a scheduler that is a little late would run the same tick again.

@@ -68,6 +68,9 @@ func NewRunner(s Settings, keys Keys, reuse bool) *Runner {
 
 // Audit refuses a server that locks cannot work on.
 func (r *Runner) Audit(ctx context.Context, rdb *redis.Client) error {
+	if r.keys.tagged && strings.ContainsAny(r.keys.prefix[:strings.LastIndex(r.keys.prefix, "{")], "{}") {
+		return &ConfigError{Reason: "on a cluster, a brace in Prefix would choose the slot; use a Prefix without one"}
+	}
 	raw, err := rdb.Eval(ctx, audit().text, []string{r.keys.meta}).Slice()
 	if err != nil {
 		return err
@@ -80,8 +83,6 @@ func (r *Runner) Audit(ctx context.Context, rdb *redis.Client) error {
 		return errMalformed
 	case n == 2 && (major < 6 || (major == 6 && minor < 2)):
 		return &ConfigError{Reason: "it runs Redis " + version + "; upgrade it to 6.2 or later"}
-	case r.keys.tagged && strings.ContainsAny(r.keys.prefix[:strings.LastIndex(r.keys.prefix, "{")], "{}"):
-		return &ConfigError{Reason: "on a cluster, a brace in Prefix would choose the slot; use a Prefix without one"}
 	case cluster && !r.keys.tagged:
 		return ErrCluster
 	case len(f.rest) > 0:
