@@ -58,7 +58,7 @@ func newShell(t *testing.T, serverArgs ...string) *shell {
 	s.nodes = testbed.ForTest(t, 3, serverArgs...)
 	s.env = append(s.env, "REDLOCK_NODES="+strings.Join(s.nodes.Addrs(), ","), fmt.Sprint("REDLOCK_MAX_TTL=", testTTL))
 	if len(serverArgs) == 0 {
-		s.expect("redlock nodes init", 0, "3 members, of which 3 vote")
+		s.expect("redlock nodes init", 0, "3 members, with 3 voting")
 	}
 	return s
 }
