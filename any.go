@@ -21,7 +21,8 @@ type anyName struct {
 	request  *request
 	group    string // the id of its queue; made on first need
 	next     string // the name to try next, if one is likely to be free
-	pointed  bool   // a node has said so
+	pointed  bool   // a majority has said so
+	pointers int    // the nodes that have woken it for a name since its last try
 	queued   *claim // the last to be refused with a place in the queue
 	won      *members.Round
 	refusals []*failure // of the latest try
@@ -47,7 +48,7 @@ func (a *anyName) try(ctx context.Context, w script.Waiter) (won win, failed *fa
 		}
 		w.Group, w.Period = a.group, max(r.heartbeat, lookPerName*time.Duration(len(r.names)))
 	}
-	a.refusals = a.refusals[:0]
+	a.refusals, a.pointers = a.refusals[:0], 0
 	name := cmp.Or(a.next, r.names[rand.N(len(r.names))])
 	var told advice
 	for hints := 0; name != "" && hints < mostHints; hints++ {
@@ -193,16 +194,28 @@ func (a *anyName) peek(ctx context.Context, names []string, entry script.Entry, 
 }
 
 // hear notes which name has come free.
-func (a *anyName) hear(messages []script.Message) (win, time.Duration) {
-	for _, m := range slices.Backward(messages) {
-		if name := a.own(m.Name); name != "" {
-			a.next, a.pointed = name, m.Kind == script.Wake
-			if m.Kind == script.Offered { // nobody else is about to try that one
-				break
-			}
+func (a *anyName) hear(messages []script.Message) (_ win, patience time.Duration) {
+	nodes, offered := a.request.quorum.nodes, ""
+	for _, m := range messages {
+		if name := a.own(m.Name); m.Kind == script.Offered {
+			offered = name
+		} else if name != "" {
+			a.next, a.pointers = name, a.pointers+1
+			patience = nodes.Patience()
 		}
 	}
-	return win{}, 0
+	if offered != "" { // nobody else is about to try that one
+		a.next, a.pointed = offered, false
+		return win{}, 0
+	}
+	if a.pointers > 0 {
+		// Rule pointed-by-majority: one node's lists may lag, and call a waiter out of turn.
+		a.pointed = a.pointers >= nodes.Need()
+		if a.pointed {
+			patience = 0
+		}
+	}
+	return win{}, patience
 }
 
 func (a *anyName) isTaken(ctx context.Context) bool {

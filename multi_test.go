@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/redlock/redlock/internal/testbed"
 )
 
 func TestLockAllDoesNotDeadlock(t *testing.T) {
@@ -128,6 +130,28 @@ func TestLockAnyIsASemaphore(t *testing.T) {
 		}
 		b.took("three hand-offs", began, 0, 2*time.Second)
 		b.within(time.Second, "the places to go", func() bool { return p[0].status(held[5].Name()).Waiters == 0 })
+	})
+}
+
+func TestOneNodeCannotCallAWaiterOutOfTurn(t *testing.T) {
+	t.Parallel()
+	simulated(t, 3, func(b *bed) {
+		slots, p := names("slot", 2), b.crowd(3, longTTL)
+		l, _ := p[0].take(slots[0]), p[0].take(slots[1])
+		var calls []*pending
+		for _, c := range p[1:] {
+			b.eventually("the subscription", c.listen)
+			calls = append(calls, b.begin(func() (*Lock, error) { return c.LockAny(b.ctx, slots) }))
+			time.Sleep(20 * time.Millisecond)
+		}
+		p[1].set(testbed.Faults{Delay: 100 * time.Millisecond})
+		b.must(l.Unlock())
+		rdb := b.raw(0)
+		second := rdb.ZRange(b.ctx, rdb.Keys(b.ctx, "__redlock:group:*").Val()[0], 1, 1).Val()[0][17:43]
+		b.must(rdb.Publish(b.ctx, "__redlock:client:"+second[:16], "wake "+second+" "+slots[0]).Err())
+		if time.Sleep(time.Second); !calls[0].isDone() || calls[1].isDone() {
+			b.Fatal("the second waiter passed the first")
+		}
 	})
 }
 

@@ -1,7 +1,6 @@
 package redlock
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -69,7 +68,7 @@ func (o *oneName) hear(messages []script.Message) (won win, patience time.Durati
 		} else if granted {
 			return win{}, 0
 		}
-		patience = cmp.Or(patience, o.handOff.Patience())
+		patience = o.request.quorum.nodes.Patience()
 	}
 	return win{}, patience
 }

@@ -38,7 +38,7 @@ type Clock struct {
 	heard  atomic.Int64           // when any sample last arrived, since the epoch
 
 	mu      sync.Mutex // guards samples
-	samples []sample   // the latest of each node
+	samples []sample   // the best recent one of each node
 }
 
 // A sample is a node's clock, and the time since the epoch at which it arrived.
@@ -63,13 +63,20 @@ func newClock(nodes int) *Clock {
 	return c
 }
 
-func (c *Clock) observe(node int, clock, now time.Time) {
+// observe takes in a clock that a node read between sent and now.
+func (c *Clock) observe(node int, clock, sent, now time.Time) {
 	at := now.Sub(c.epoch)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// Rule follow-clocks: an estimate that stayed ahead of clocks that were set back would push tokens ahead.
-	c.samples[node] = sample{micros(clock), at}
 	c.heard.Store(int64(at))
+	// An answer that was read late would set the estimate back, and give a waiter too early a turn.
+	old, latest := c.samples[node], sample{micros(clock), at}
+	// Rule follow-clocks: an estimate that stayed ahead of clocks that were set back would push tokens ahead.
+	consistent := old.floor(sent.Sub(c.epoch)) <= latest.clock
+	if consistent && old.floor(at) > latest.clock {
+		return
+	}
+	c.samples[node] = latest
 	var buf [MaxNodes]sample
 	sorted := append(buf[:0], c.samples...)
 	slices.SortFunc(sorted, func(a, b sample) int { return cmp.Compare(b.floor(at), a.floor(at)) })

@@ -186,12 +186,3 @@ func (h *HandOff) Add(m script.Message) (granted bool) {
 	}
 	return votes >= h.count.Need
 }
-
-// Patience returns how long after one vote the others may take.
-func (h *HandOff) Patience() (longest time.Duration) {
-	now := time.Now()
-	for _, n := range h.count.roster.nodes {
-		longest = max(longest, n.Due(now).Sub(now))
-	}
-	return longest
-}

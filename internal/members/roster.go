@@ -62,7 +62,7 @@ func newRoster(s *Set, sources []node.Source) *roster {
 }
 
 // Heard notes a node's state, and starts whatever that calls for.
-func (r *roster) Heard(i int, outcome *script.Outcome) {
+func (r *roster) Heard(i int, outcome *script.Outcome, sent time.Time) {
 	state, now := outcome.State, time.Now()
 	r.mu.Lock()
 	seen := &r.seen[i]
@@ -90,7 +90,7 @@ func (r *roster) Heard(i int, outcome *script.Outcome) {
 	r.change(i, health, err)
 	r.mu.Unlock()
 	if sample {
-		r.clock.observe(i, state.Clock, now)
+		r.clock.observe(i, state.Clock, sent, now)
 	}
 	if sweep {
 		r.nodes[i].SubmitWithNext(r.sweep())
@@ -291,7 +291,7 @@ func (r *roster) Subscribed(i int, name string) {
 		r.set.observer.Subscribed(name)
 		return
 	}
-	listeners, need := r.listeners(), r.set.need()
+	listeners, need := r.listeners(), r.set.Need()
 	r.mu.Lock()
 	again, before := r.seen[i].subscribed, r.listening
 	r.seen[i].subscribed, r.listening = true, listeners

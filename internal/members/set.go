@@ -74,7 +74,7 @@ func (s *Set) IsCluster() bool { return s.nodes()[0].Tag != "" }
 type Lanes struct{ each []node.Lane }
 
 // Listen subscribes to the client's messages, and reports whether a majority sends them.
-func (s *Set) Listen() bool { return s.roster.Load().listeners() >= s.need() }
+func (s *Set) Listen() bool { return s.roster.Load().listeners() >= s.Need() }
 
 // MustPoll subscribes as Listen does, and reports whether too many nodes refuse that. Otherwise
 // a waiter can sleep, as it is woken once the messages arrive.
@@ -85,10 +85,20 @@ func (s *Set) MustPoll() bool {
 			hearing++
 		}
 	}
-	return hearing < s.need()
+	return hearing < s.Need()
 }
 
-func (s *Set) need() int { return s.roster.Load().need(s.Record()) }
+// Patience returns how long after one node's message those of the others may take.
+func (s *Set) Patience() (longest time.Duration) {
+	now := time.Now()
+	for _, n := range s.nodes() {
+		longest = max(longest, n.Due(now).Sub(now))
+	}
+	return longest
+}
+
+// Need returns how many nodes are a majority.
+func (s *Set) Need() int { return s.roster.Load().need(s.Record()) }
 
 // Watch subscribes to the messages about a name, until stop is called.
 func (s *Set) Watch(name string) (stop func()) {
@@ -145,7 +155,7 @@ func (s *Set) Close() {
 	nodes := s.nodes()
 	s.mu.Unlock()
 	// A release may have to wait for its attempt to time out.
-	node.Drain(nodes, s.need(), time.Now().Add(2*s.cfg.Timeout))
+	node.Drain(nodes, s.Need(), time.Now().Add(2*s.cfg.Timeout))
 	s.repairer.finish()
 	for _, n := range nodes {
 		n.Close()

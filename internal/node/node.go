@@ -22,8 +22,8 @@ type Config struct {
 // A Watcher learns what a node says apart from its replies. It is called on the
 // node's goroutines, with no mutex held, and must not block.
 type Watcher interface {
-	// Heard precedes the replies that came with the outcome.
-	Heard(node int, outcome *script.Outcome)
+	// Heard precedes the replies that came with the outcome, of a batch that was sent at the given time.
+	Heard(node int, outcome *script.Outcome, sent time.Time)
 	// Failed reports that the node could not be reached or used.
 	Failed(node int, err error)
 	// Subscribed reports that messages arrive from now on: to the client, or about a watched name.

@@ -29,7 +29,7 @@ type rig struct {
 	dials   int
 }
 
-func (*rig) Heard(int, *script.Outcome) {}
+func (*rig) Heard(int, *script.Outcome, time.Time) {}
 func (*rig) Failed(int, error)          {}
 func (*rig) Subscribed(int, string)     {}
 func (*rig) Message(script.Message)     {}

@@ -320,7 +320,7 @@ func (s *sender) exchange() error {
 		s.outcome = script.Outcome{Fault: err}
 	}
 	if s.outcome.Fault == nil {
-		n.watcher.Heard(n.index, &s.outcome)
+		n.watcher.Heard(n.index, &s.outcome, s.batch.sent)
 		return nil
 	}
 	return n.describe(s.outcome.Fault)

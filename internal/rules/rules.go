@@ -30,6 +30,7 @@ var rules = []rule{
 	{"Break leaves other clients' values alone", "TestWaitingForAForeignHolder", []change{skip("foreign-holds")}},
 
 	{"The second waiter of a client has a queue entry", "TestLaterClientsPassALineOnceAtMost", []change{skip("second-queues")}},
+	{"Only a majority calls a waiter of a LockAny past the queue", "TestOneNodeCannotCallAWaiterOutOfTurn", []change{use("pointed-by-majority", "true")}},
 	{"A newcomer does not pass a waiter", "TestReleaserCannotBargeBackIn", []change{skip("no-barging")}},
 	{"A reader's release does not wake readers", "TestWaitersDoNotWakeEachOtherForEver", []change{use("readers-wake-no-readers", "true")}},
 	{"A release never wakes its caller", "TestWaitersDoNotWakeEachOtherForEver", []change{use("never-wake-caller", "member")}},

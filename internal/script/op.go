@@ -159,7 +159,7 @@ type Waiter struct {
 	Shared  bool
 	Callers int           // that it stands for. With none it has its turn, but no place is kept
 	Attempt int           // above 0, it takes a hand-off, which then answers this attempt
-	Pointed bool          // a node has pointed it to this name of its group, and it is in the queue already
+	Pointed bool          // a majority has pointed it to this name of its group, and it is in the queue already
 	Group   string        // of a LockAny's names; empty for the queue of one name
 	Period  time.Duration // between looks through the group's names
 }

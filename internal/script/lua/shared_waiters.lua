@@ -10,7 +10,7 @@ local lapse = string.match(ARGV[2], 'lapse=(%d+)') + 0
 
 -- waiterOf reads an operation's "<place> <callers> <attempt> <group> <ms between looks>".
 -- With no callers it gives the turn, but is not kept. None comes after everyone. In a
--- group, an attempt above 0 says that a node has pointed the waiter to this name.
+-- group, an attempt above 0 says that a majority has pointed the waiter to this name.
 local function waiterOf(text)
   local place, callers, attempt, group, period = string.match(text, '^(%w+) (%d+) (%d+) (%w+) (%d+)')
   return place and {
