@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math"
-	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -96,10 +95,7 @@ func TestStorageDoesNotGrowWithNames(t *testing.T) {
 	b := realBed(t, 1)
 	c, err := b.direct(b.nodes.Addrs(), Config{MaxTTL: time.Minute, NodeTimeout: 10 * time.Second})
 	b.must(err)
-	total := int64(100_000) // enough to use every mark
-	if os.Getenv("REDLOCK_TEST_LONG") != "" {
-		total = 1_000_000
-	}
+	total := sized[int64](100_000, 1_000_000) // enough to use every mark
 	var next atomic.Int64
 	var wg sync.WaitGroup
 	for range 256 {

@@ -116,6 +116,19 @@ func TestSilentNodeJoinsASetThatWasFoundedAnew(t *testing.T) {
 	})
 }
 
+func TestNodeWithTheFileOfAnEarlierSetRecovers(t *testing.T) {
+	t.Parallel()
+	everywhere(t, 3, func(b *bed) {
+		b.must(b.nodes[0].Save())
+		for _, n := range b.nodes {
+			b.must(n.Flush())
+		}
+		b.admitAll()
+		b.must(b.nodes[0].Restore())
+		b.client().awaitAllVoting()
+	})
+}
+
 func TestFounderThatDiedDoesNotFenceTheNext(t *testing.T) {
 	t.Parallel()
 	simulated(t, 3, func(b *bed) {

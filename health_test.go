@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/testbed"
 )
 
@@ -69,13 +68,10 @@ func TestBreakOutrunsARenewal(t *testing.T) {
 		holder.cut(2)
 		time.Sleep(testTTL * 3 / 4) // node 2's copy is about to expire
 		operator.cut(0)
-		operator.set(testbed.Faults{Script: func(args []string) testbed.Fate {
-			if script.NameOf(args[1]) == "finish" {
-				_ = l.Extend(b.ctx)
-				holder.cut(1, 2) // so it misses the notice
-			}
-			return testbed.Fate{}
-		}}, 1)
+		operator.before("finish", func() {
+			_ = l.Extend(b.ctx)
+			holder.cut(1, 2) // so it misses the notice
+		}, 1)
 		b.must(operator.Break(b.ctx, "x", holder.cfg.Label))
 		time.Sleep(testTTL / 3)
 		holder.set(testbed.Faults{}, 2)

@@ -3,7 +3,6 @@ package redlock
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -104,10 +103,7 @@ func TestCrashedHoldersAreSwept(t *testing.T) {
 	b := realBed(t, 1)
 	crashed, err := b.direct(b.nodes.Addrs(), Config{MaxTTL: 6 * time.Second})
 	b.must(err)
-	holders := 5000
-	if os.Getenv("REDLOCK_TEST_LONG") != "" {
-		holders = 100_000
-	}
+	holders := sized(5000, 100_000)
 	b.holdMany(crashed, holders)
 	for range 50 {
 		_, err := crashed.Lock(b.ctx, "read", Shared())
@@ -117,7 +113,9 @@ func TestCrashedHoldersAreSwept(t *testing.T) {
 	c, rdb := b.warm(longTTL), b.raw(0)
 	live := c.take("live")
 	b.eventually("the sweep", func() bool {
-		c.token("x")
+		for range 100 { // the last few are swept only as the client works
+			c.token("x")
+		}
 		return rdb.Eval(b.ctx, `local n = 0 for _, f in ipairs(redis.call('HKEYS', KEYS[1])) do if f:find('^[=+]') then n = n + 1 end end return n`, []string{metaKey}).Val() == int64(1)
 	})
 	size := rdb.MemoryUsage(b.ctx, metaKey, 0).Val()

@@ -36,7 +36,7 @@ func (b *bed) holdMany(c *Client, n int, opts ...Option) (check func()) {
 
 func TestFloodsCostNoHeldLock(t *testing.T) {
 	b := realBed(t, 3)
-	const ttl = 3 * time.Second
+	ttl := sized(3*time.Second, 2*time.Second) // the race detector makes all work several times as slow
 	c, err := b.direct(b.nodes.Addrs(), Config{MaxTTL: ttl})
 	b.must(err)
 	check, slots := b.holdMany(c, 100), names("slot", 1000)
@@ -48,10 +48,10 @@ func TestFloodsCostNoHeldLock(t *testing.T) {
 			return c.LockAll(ctx, names(fmt.Sprint(i, ":"), 1000))
 		}},
 		{2000, func(ctx context.Context, _ int) (*Lock, error) { return c.LockAny(ctx, slots) }},
-		{7000, func(ctx context.Context, i int) (*Lock, error) { return c.Lock(ctx, strconv.Itoa(i)) }},
+		{sized(7000, 50_000), func(ctx context.Context, i int) (*Lock, error) { return c.Lock(ctx, strconv.Itoa(i)) }},
 	} {
 		var grants atomic.Int64
-		ctx := b.timeout(ttl * 3 / 4)
+		ctx := b.timeout(sized(ttl*3/4, 3*ttl))
 		b.together(flood.callers, func(i int) {
 			for ctx.Err() == nil {
 				if l, err := flood.call(ctx, i); err == nil {
@@ -87,12 +87,12 @@ func TestOverloadTurnsCallersAway(t *testing.T) {
 
 func TestBusyProcessKeepsItsLock(t *testing.T) {
 	b := realBed(t, 3)
-	c, err := b.direct(b.nodes.Addrs(), Config{MaxTTL: 4 * time.Second, NodeTimeout: 100 * time.Millisecond})
+	c, err := b.direct(b.nodes.Addrs(), sized(Config{MaxTTL: 4 * time.Second, NodeTimeout: 100 * time.Millisecond}, Config{MaxTTL: DefaultTTL}))
 	b.must(err)
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	b.must(c.Do(b.ctx, "x", func(ctx context.Context, _ int64) error {
-		end := time.Now().Add(3500 * time.Millisecond)
-		b.together(16, func(int) {
+		end := time.Now().Add(sized(3500*time.Millisecond, 2*DefaultTTL))
+		b.together(sized(16, 64), func(int) {
 			for time.Now().Before(end) {
 				_ = ctx.Err()
 			}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -33,6 +34,14 @@ var quiet = slog.New(slog.DiscardHandler)
 
 // testTTL is MaxTTL, and so the default TTL, of a bed's clients.
 const testTTL = 1500 * time.Millisecond
+
+// sized returns the full size of a case if REDLOCK_TEST_LONG is set.
+func sized[T any](quick, full T) T {
+	if os.Getenv("REDLOCK_TEST_LONG") != "" {
+		return full
+	}
+	return quick
+}
 
 // A bed is a set of nodes for one test.
 type bed struct {
@@ -110,7 +119,7 @@ func (b *bed) admitAll(nodes ...int) {
 
 func newBed(t *testing.T, nodes testbed.Nodes, isReal bool) *bed {
 	t.Cleanup(nodes.Close)
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), sized(time.Minute, 5*time.Minute))
 	t.Cleanup(cancel)
 	return &bed{T: t, nodes: nodes, real: isReal, ctx: ctx}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -154,10 +153,7 @@ func TestRecoveryUnderLoad(t *testing.T) {
 	b := realBed(t, 5)
 	c, err := b.direct(b.nodes.Addrs(), Config{MaxTTL: time.Minute})
 	b.must(err)
-	holds := 100
-	if os.Getenv("REDLOCK_TEST_LONG") != "" {
-		holds = 100_000
-	}
+	holds := sized(100, 100_000)
 	check := b.holdMany(c, holds, TTL(time.Minute))
 	ctx, stop := context.WithCancel(b.ctx)
 	var load sync.WaitGroup
@@ -186,6 +182,14 @@ func TestRecoveryUnderLoad(t *testing.T) {
 	stop()
 	load.Wait()
 	b.Logf("the longest wait was %v", time.Duration(stall.Load()))
+	listed, began := 0, time.Now()
+	for _, err := range c.List(b.ctx, "held") {
+		b.must(err)
+		listed++
+	}
+	if b.Logf("listed in %v", time.Since(began)); listed != holds {
+		b.Fatalf("%d were listed", listed)
+	}
 	check()
 }
 

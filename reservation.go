@@ -103,6 +103,7 @@ type reservation struct {
 	about  script.About // as it was made, if the holder has not made it
 	until  time.Time
 	latest time.Time // that any version of it may last
+	ended  bool      // for good, as far as a majority knows
 }
 
 // resume adds a reservation's names to the hold.
@@ -159,7 +160,7 @@ func (q *quorum) findReservation(ctx context.Context, id string, names []string)
 		if best.Token < voided {
 			best.Left = -1
 		}
-		res.token, res.about = max(res.token, best.Token), best.About
+		res.token, res.about, res.ended = max(res.token, best.Token), best.About, res.ended || voided == script.AllTokens
 		if until := time.Now().Add(best.Left); until.Before(res.until) {
 			res.until = until
 		}
@@ -183,6 +184,16 @@ func (res *reservation) change(ctx context.Context, h *hold, d time.Duration) er
 		longer.latest = until
 		if err := confirmFinish(ctx, longer.finish(h, res.token)...); err != nil {
 			return err
+		}
+		// A Break also marks and then looks, so one of the two sees the other's marker.
+		found, err := h.client.quorum.findReservation(ctx, res.id, h.names())
+		if err != nil {
+			return err
+		}
+		// Rule lengthen-looks-for-break: the longer time would outlast that Break's markers.
+		if found.ended {
+			h.lose(errBroken)
+			return errBroken
 		}
 	}
 	res.token = h.version

@@ -221,3 +221,53 @@ func TestDetachAfterAPauseFails(t *testing.T) {
 		b.is(err, ErrLost)
 	})
 }
+
+// breakSlowly starts a Break of x whose first markers take 100ms to arrive, and returns half-way.
+func (p *peer) breakSlowly(holder *peer) (wait func()) {
+	p.onFirst("finish", testbed.Fate{Delay: 100 * time.Millisecond}, 1, 2)
+	p.cut(0)
+	done := make(chan error)
+	go func() { done <- p.Break(p.b.ctx, "x", holder.cfg.Label) }()
+	time.Sleep(50 * time.Millisecond)
+	return func() { p.b.must(<-done) }
+}
+
+func TestBreakEndsAReservationThatIsMadeMeanwhile(t *testing.T) {
+	t.Parallel()
+	simulated(t, 3, func(b *bed) {
+		holder, operator := b.warm(), b.warm()
+		l := holder.take("x")
+		wait := operator.breakSlowly(holder)
+		_, err := l.Detach(b.ctx, time.Hour)
+		b.must(err)
+		wait()
+		operator.take("x", MaxWait(2*testTTL))
+	})
+}
+
+func TestBrokenReservationDoesNotComeBackLonger(t *testing.T) {
+	t.Parallel()
+	for _, breakFirst := range []bool{false, true} {
+		simulated(t, 3, func(b *bed) {
+			bearer, operator, late := b.warm(), b.warm(), b.warm()
+			receipt, err := bearer.take("x").Detach(b.ctx, time.Second)
+			b.must(err)
+			wait := operator.breakSlowly(bearer)
+			bearer.cut(2)
+			l, err := bearer.Resume(b.ctx, receipt)
+			if b.must(err); breakFirst {
+				wait()
+				_, err = l.Detach(b.ctx, time.Hour)
+				b.is(err, ErrLost)
+			} else {
+				_, err = l.Detach(b.ctx, time.Hour)
+				b.must(err)
+				wait()
+			}
+			time.Sleep(20 * time.Second)
+			late.cut(1)
+			_, err = late.Resume(b.ctx, receipt)
+			b.is(err, ErrLost)
+		})
+	}
+}

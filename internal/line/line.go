@@ -206,7 +206,7 @@ func (ls *Lines) Granted(w *Waiter, obstacle func() error) {
 
 // Offer has the waiters for any of the sorted names try the free ones, one each and in
 // order, which saves most of them the two rounds of going through the nodes' queue. The
-// nodes still refuse one that would pass the waiters of other clients.
+// nodes still refuse one that would take a name from an earlier queue entry.
 func (ls *Lines) Offer(names []string, free ...string) {
 	key := ls.keyOf(names)
 	ls.mu.Lock()

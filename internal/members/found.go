@@ -74,11 +74,14 @@ func (s *Set) eraseLeftovers(ctx context.Context, v *Survey) bool {
 	})) > 0
 }
 
-// isOfDeadSet reports whether the node was silent while the others lost all and were
-// founded anew: a place waits for it, and a majority of its old set votes in this one.
+// isOfDeadSet reports whether the node has, from its silence or an old file, a set that has lost all and
+// was founded anew: a place waits for it, and a majority of its old set votes in this one.
 func (v *Survey) isOfDeadSet(p *peer) bool {
 	old := parseRecord(p.Record)
-	if !v.Votes() || !v.isForeign(p) || old == nil || !slices.ContainsFunc(v.Record.Places, func(place Place) bool { return place.Nonce == "" && place.admits(p.addr, nil) }) {
+	awaitsIt := func(place Place) bool {
+		return place.admits(p.addr, nil) && !slices.ContainsFunc(v.voters, func(voter *peer) bool { return voter.Nonce == place.Nonce })
+	}
+	if !v.Votes() || !v.isForeign(p) || old == nil || !slices.ContainsFunc(v.Record.Places, awaitsIt) {
 		return false
 	}
 	gone := slices.DeleteFunc(slices.Clone(old.Places), func(place Place) bool {

@@ -41,7 +41,7 @@ var rules = []rule{
 	{"A client's own leftover is no holder", "TestFreeLockIsNeverRefused", []change{skip("own-leftover")}},
 	{"Break refuses renewals on every node", "internal/script/TestBrokenHoldIsRefusedWhereItNeverWas", []change{skip("broken-stays-broken")}},
 	{"Break keeps rivals out until the expiry", "TestInspectAndBreakAHungHolder", []change{use("break-keeps-others-out", "removeHold(record, hold)")}},
-	{"Break's markers outlast the hold", "TestBreakOutlastsTheHoldOnANodeThatMissedRenewals", []change{also("break-outlasts-hold", "in.quorum.maxTTL = 1"), use("break-outlasts-hold", "0")}},
+	{"Break's markers outlast the hold", "TestBreakOutlastsTheHoldOnANodeThatMissedRenewals", []change{also("break-outlasts-hold", "in.quorum.maxTTL = 1"), use("break-outlasts-hold", "time.Duration(0)")}},
 	{"A client renews once it can hear of breaks", "TestBreakReachesANewClient", []change{skip("renew-on-subscribing")}},
 
 	// Connections and load.
@@ -136,6 +136,8 @@ var rules = []rule{
 	{"Resume heeds any marker", "TestEndedReservationDoesNotComeBack", []change{skip("resume-heeds-markers")}},
 	{"Resume looks again under the lock", "TestResumeLooksAgainUnderTheLock", []change{skip("resume-looks-under-lock")}},
 	{"Resume writes the reservation back", "TestResumeWritesTheReservationBack", []change{skip("resume-writes-back")}},
+	{"Break looks again after its markers", "TestBrokenReservationDoesNotComeBackLonger", []change{use("break-looks-again", "error(nil)")}},
+	{"A bearer looks for a Break before it lengthens", "TestBrokenReservationDoesNotComeBackLonger", []change{skip("lengthen-looks-for-break")}},
 	{"Watch never goes back", "TestWatchNeverGoesBack", []change{use("watch-tokens-rise", "false")}},
 
 	// Hand-off.

@@ -15,10 +15,7 @@ local function operation(i)
   return argv[5 + 3 * i], argv[6 + 3 * i], argv[7 + 3 * i], argv[7 + 3 * count + i] or ''
 end
 
-local fields = {false}
-for i = 1, count do
-  fields[i] = '=' .. keys[i + 1]
-end
+local fields = recordFields()
 local node, meta, records = guard(unpack(fields))
 if not votes(node) then
   --include report

@@ -14,11 +14,16 @@ end
 writeEvenIfFull()
 raiseFloor(node, ARGV[7])
 
-local function install(record, entry)
+-- localise turns a copied entry into one of this node.
+local function localise(entry)
   entry.expires = node.now + entry.expires
   entry.since = digits(math.max(node.now - entry.since, 0))
   entry.base = node.top
   entry.copy = token
+  return entry
+end
+
+local function install(record, entry)
   if entry.kind == 'e' then
     mergeMarker(node, record, entry)
   elseif entry.kind == 'v' then
@@ -38,9 +43,21 @@ local function drop(record, entry)
   end
 end
 
+-- Most copies are a writer's hold on a name that the node knows nothing of, and need no merge.
+local function isNew(key, entry)
+  local known = redis.call('HMGET', KEYS[1], '=' .. key, '!' .. entry.id .. key)
+  return entry.kind == 'h' and not known[1] and not known[2]
+end
+
 for i = 1, #KEYS - 1 do
-  local record, apply = load(node, KEYS[i + 1]), ARGV[6] == 'drop' and drop or install
-  apply(record, parse(ARGV[7 + i]))
-  settle(node, record)
+  local key, entry, drops = KEYS[i + 1], localise(parse(ARGV[7 + i])), ARGV[6] == 'drop'
+  if not drops and isNew(key, entry) then
+    redis.call('HSET', KEYS[1], '=' .. key, format(entry))
+    redis.call('SET', key, entry.id, 'NX', 'PX', digits(math.max(entry.expires - node.now, 1)))
+  else
+    local record, apply = load(node, key), drops and drop or install
+    apply(record, entry)
+    settle(node, record)
+  end
 end
 return result(node)

@@ -30,6 +30,8 @@ for i = 1, count do
     others[#others + 1] = {number = i, hadKey = mine}
   end
 end
+-- This write changes nothing. After a deletion, a full node would let it pass.
+local isFull = others and type(redis.pcall('SET', keys[1] .. ':none', '', 'XX')) == 'table'
 if doomed > 0 then
   redis.call('DEL', unpack(values, 1, doomed))
   redis.call('HDEL', keys[1], unpack(fields, 1, doomed))
@@ -44,7 +46,6 @@ local node = guard()
 if node.error or node.older then
   return report(node, 'refused')
 end
-local isFull = others and type(redis.pcall('HSET', KEYS[1], 'format', '2')) == 'table'
 
 -- passOn hands off a contended name that only writers wait for. That is most of what a
 -- node does for a hot name, and twice as fast without the ledger's functions.

@@ -16,6 +16,15 @@ local function entryText(kind, id, token, base, tail)
   return kind .. ' ' .. id .. ' ' .. token .. ' ' .. base .. tail
 end
 
+-- recordFields returns the field in meta of each lock key's record.
+local function recordFields()
+  local keys, fields = KEYS, {false}
+  for i = 2, #keys do
+    fields[i - 1] = '=' .. keys[i]
+  end
+  return fields
+end
+
 -- newGrants returns what commit stores in meta with one command: fields and their
 -- values, the marks among them, and the highest token.
 local function newGrants(node)
