@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"runtime/debug"
 	"slices"
 	"strconv"
 	"sync"
@@ -82,7 +81,6 @@ func TestChaos(t *testing.T) {
 }
 
 func TestSimulatedChaos(t *testing.T) {
-	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // miniredis builds a Lua machine for each call
 	schedules := 33
 	if *chaosSchedules > 0 {
 		schedules = *chaosSchedules
@@ -206,7 +204,7 @@ func (s *schedule) connect(random *rand.Rand) {
 	if s.losses == changing && len(all) > 3 {
 		founders = all[:len(all)-1]
 	}
-	s.admitAll(founders...)
+	s.found(founders...)
 	for i := range s.clients {
 		listed, maxTTL := all, s.ttl
 		if s.losses == changing {

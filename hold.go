@@ -26,7 +26,7 @@ type hold struct {
 	first     Lock         // the handle of the call that took it
 	version   int64        // of its last try to detach
 	reserved  *reservation // that it has made or resumed; it belongs to whoever ends the hold
-	onRelease func()       // may be nil
+	onRelease func()       // tells the waiters of its LockAny, if it came from one
 
 	mu          sync.Mutex // guards the rest, and the leases; may be taken under a Lock's
 	leases      []*lease   // by name; fixed once confirmed

@@ -100,6 +100,7 @@ func TestFailoverAndBackIsALoss(t *testing.T) {
 }
 
 func TestCrashedHoldersAreSwept(t *testing.T) {
+	t.Parallel()
 	b := realBed(t, 1)
 	crashed, err := b.direct(b.nodes.Addrs(), Config{MaxTTL: 6 * time.Second})
 	b.must(err)

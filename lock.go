@@ -115,6 +115,8 @@ func (l *Lock) Unlock() error {
 	return l.release(false)
 }
 
+// takeTurn waits for any other Unlock or Detach. It is no mutex, because those wait for the
+// nodes, and testing/synctest cannot let time pass while a goroutine waits for a mutex.
 func (l *Lock) takeTurn() {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -27,6 +28,7 @@ import (
 func TestMain(m *testing.M) {
 	logging.Disable()
 	testbed.RunManyAtOnce()
+	debug.SetGCPercent(600) // miniredis builds a Lua machine for each call
 	goleak.VerifyTestMain(m)
 }
 
@@ -102,19 +104,24 @@ func realBed(t *testing.T, n int, args ...string) *bed {
 	return b
 }
 
-// admitAll founds the set on new nodes, without the wait.
-func (b *bed) admitAll(nodes ...int) {
+// found founds the set on new nodes, without the wait.
+func (b *bed) found(nodes ...int) {
 	c := b.clientOf(nodes, false)
 	b.must(c.Init(b.ctx))
 	c.awaitAllVoting()
-	for i := range b.nodes { // so that a first call takes as long as any other
+	b.must(c.Close())
+}
+
+// admitAll also loads the scripts, so that a first call takes as long as any other.
+func (b *bed) admitAll(nodes ...int) {
+	b.found(nodes...)
+	for i := range b.nodes {
 		rdb := b.raw(i)
 		for _, source := range script.Sources() {
 			b.must(rdb.ScriptLoad(b.ctx, source).Err())
 		}
 		b.must(rdb.Close())
 	}
-	b.must(c.Close())
 }
 
 func newBed(t *testing.T, nodes testbed.Nodes, isReal bool) *bed {

@@ -73,8 +73,11 @@ func (q *quorum) acquire(ctx context.Context, ttl time.Duration, claims ...*clai
 // awaitsHandOff reports whether a refused claim can stay as it is: no node has given it
 // the name, and they may hand it off to this owner.
 func (cl *claim) awaitsHandOff(failed *failure) bool {
-	hasGrant := func(r *members.Round) bool { return r != nil && r.Count().Yes+r.Count().Behind > 0 }
-	if cl.waiter.Attempt == 0 || failed.outcome != vote.Taken || hasGrant(failed.round) || hasGrant(cl.last) {
+	hasGrant := func(r *members.Round) bool {
+		count := r.Count()
+		return count.Yes+count.Behind > 0
+	}
+	if cl.waiter.Attempt == 0 || failed.outcome != vote.Taken || hasGrant(failed.round) || (cl.last != nil && hasGrant(cl.last)) {
 		return false
 	}
 	cl.last = failed.round
