@@ -129,6 +129,20 @@ func TestNodeWithTheFileOfAnEarlierSetRecovers(t *testing.T) {
 	})
 }
 
+func TestClientLeavesASetThatNoNodeHasAnyMore(t *testing.T) {
+	t.Parallel()
+	everywhere(t, 3, func(b *bed) {
+		old := b.warm()
+		for _, n := range b.nodes {
+			b.must(n.Flush())
+		}
+		b.admitAll()
+		b.must(b.nodes[1].Flush())
+		b.nodes[2].Kill()
+		old.take("x", MaxWait(20*time.Second))
+	})
+}
+
 func TestFounderThatDiedDoesNotFenceTheNext(t *testing.T) {
 	t.Parallel()
 	simulated(t, 3, func(b *bed) {

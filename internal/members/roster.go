@@ -134,7 +134,7 @@ func (r *roster) adopt() {
 			if current.Stamp.Before(other.Stamp) {
 				current = other
 			}
-		} else if r.pointsTo(other, current) {
+		} else if (current == nil || seen.health != Failing) && r.pointsTo(other, current) {
 			current = other
 		}
 	}
@@ -148,14 +148,18 @@ func (r *roster) adopt() {
 
 // pointsTo reports whether the client's list is one of the record's set: a majority
 // of it fits, or all of it has answered and none belongs elsewhere. A client that
-// already has a set leaves it only for a majority that has the other record.
+// already has a set leaves it only for a majority that has the other record, or that
+// fits it once no node that answers has the client's own.
 func (r *roster) pointsTo(record, current *Record) bool {
+	attached := current != nil && slices.ContainsFunc(r.seen, func(seen sighting) bool {
+		return seen.health != Failing && seen.state.Stamp.Set() == current.Stamp.Set()
+	})
 	fits, blank := 0, 0
 	for i, seen := range r.seen {
 		switch {
 		case seen.state.Stamp.Set() == record.Stamp.Set():
 			fits++
-		case current != nil || seen.state.Report == nil || seen.state.Stamp != "":
+		case attached || seen.state.Report == nil || seen.state.Stamp != "":
 		case slices.ContainsFunc(record.Places, func(p Place) bool { return p.admits(r.nodes[i].Addr, nil) }):
 			fits++
 		default:
@@ -163,7 +167,7 @@ func (r *roster) pointsTo(record, current *Record) bool {
 		}
 	}
 	// Rule adopt-by-majority: one node of another set would lead the client there.
-	return fits >= vote.Majority(len(r.seen)) || fits+blank == len(r.seen)
+	return fits >= vote.Majority(len(r.seen)) || (current == nil && fits+blank == len(r.seen))
 }
 
 // assess returns a node's health after an outcome. The caller holds mu.
@@ -265,6 +269,7 @@ func (r *roster) Failed(i int, err error) {
 	defer r.mu.Unlock()
 	if !errors.Is(err, script.ErrCluster) || r.set.cluster == nil {
 		r.change(i, Failing, err)
+		r.adopt() // it may have been the last with the client's record
 	}
 }
 

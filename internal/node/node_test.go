@@ -30,9 +30,9 @@ type rig struct {
 }
 
 func (*rig) Heard(int, *script.Outcome, time.Time) {}
-func (*rig) Failed(int, error)          {}
-func (*rig) Subscribed(int, string)     {}
-func (*rig) Message(script.Message)     {}
+func (*rig) Failed(int, error)                     {}
+func (*rig) Subscribed(int, string)                {}
+func (*rig) Message(script.Message)                {}
 
 func (r *rig) Receive(_ int, _ *script.Op, reply script.Reply) {
 	r.mu.Lock()
