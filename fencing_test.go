@@ -45,6 +45,10 @@ func TestTokensKeepAllTheirDigits(t *testing.T) {
 			if got := c.token("x"); got != want {
 				b.Fatalf("token %d, want %d", got, want)
 			}
+			// A recovered node gets this as its floor.
+			if top := b.raw(0).HGet(b.ctx, metaKey, "top").Val(); top != fmt.Sprint(want) {
+				b.Fatalf("top is %s, want %d", top, want)
+			}
 		}
 		_, err := c.Lock(b.ctx, "x")
 		b.says(err, "largest token")

@@ -32,6 +32,7 @@ const (
 func skip(marker string) change { return change{marker: marker, action: skipping} }
 
 // use replaces the statement's condition, or the first value that it assigns or returns.
+// In Go, what it replaces is still evaluated.
 func use(marker, code string) change { return change{marker: marker, action: using, code: code} }
 
 // also runs other code before the statement.

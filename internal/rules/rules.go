@@ -14,7 +14,7 @@ var rules = []rule{
 
 	// Tokens.
 	{"A token is issued only when a majority accepts it", "TestTokensRiseAcrossChangingMajorities", []change{use("token-needs-majority", "$ && g.token == 0")}},
-	{"The token estimate follows the clocks back", "internal/members/TestClockNeverRunsAheadOfAMajority", []change{use("follow-clocks", "cmp.Or(c.samples[node], $)")}},
+	{"The token estimate follows the clocks back", "internal/members/TestClockNeverRunsAheadOfAMajority", []change{use("follow-clocks", "true")}},
 	{"The token estimate never runs ahead of a majority", "internal/members/TestClockNeverRunsAheadOfAMajority", []change{use("majority-clock", "0")}},
 	{"The token estimate ignores clocks past 2^52", "internal/members/TestClockNeverRunsAheadOfAMajority", []change{skip("credible-clock")}},
 	{"LockAll raises every name to one token", "TestLockAllRaisesEveryName", []change{skip("one-token-for-all")}},
@@ -71,7 +71,7 @@ var rules = []rule{
 	{"A blank node waits", "TestDataLossAdmitsNoSecondHolder", []change{use("blank-waits", "0")}},
 	{"A backup is no loss", "TestBackupIsNoLoss", []change{use("backup-is-no-loss", "false")}},
 	{"A failover and back is a loss", "TestFailoverAndBackIsALoss", []change{use("backup-is-no-loss", "changed and runNow == run")}},
-	{"Without INFO a stored identity is left alone", "TestUserWithoutInfoNeedsTrustNodes", []change{also("keep-identity", "if not server then redis.call('HDEL', KEYS[1], 'server') end")}},
+	{"Without INFO a stored identity is left alone", "TestUserWithoutInfoNeedsTrustNodes", []change{also("keep-identity", "if not server then redis.call('HDEL', KEYS[1], 'server', 'run', 'input') end")}},
 	{"A node that goes out takes a new nonce", "internal/script/TestOnlyACurrentVoterVotes", []change{use("new-nonce", "redis.call('HSETNX', KEYS[1], 'nonce', nonce)")}},
 	{"A node that is out does not vote", "internal/script/TestOnlyACurrentVoterVotes", []change{skip("out-does-not-vote")}},
 
@@ -136,7 +136,7 @@ var rules = []rule{
 	{"Resume heeds any marker", "TestEndedReservationDoesNotComeBack", []change{skip("resume-heeds-markers")}},
 	{"Resume looks again under the lock", "TestResumeLooksAgainUnderTheLock", []change{skip("resume-looks-under-lock")}},
 	{"Resume writes the reservation back", "TestResumeWritesTheReservationBack", []change{skip("resume-writes-back")}},
-	{"Break looks again after its markers", "TestBrokenReservationDoesNotComeBackLonger", []change{use("break-looks-again", "error(nil)")}},
+	{"Break looks again after its markers", "TestBrokenReservationDoesNotComeBackLonger", []change{also("break-looks-again", "return nil")}},
 	{"A bearer looks for a Break before it lengthens", "TestBrokenReservationDoesNotComeBackLonger", []change{skip("lengthen-looks-for-break")}},
 	{"Watch never goes back", "TestWatchNeverGoesBack", []change{use("watch-tokens-rise", "false")}},
 
