@@ -162,7 +162,7 @@ func runSchedule(b, store *bed, seed uint64, size scale) *history {
 		workers.Go(func() {
 			for !calm.Load() {
 				s.operate(i, random, false)
-				time.Sleep(upTo(random, s.work))
+				time.Sleep(random.N(s.work))
 			}
 			if !s.stuck.Load() {
 				s.operate(i, random, true)
@@ -175,10 +175,10 @@ func runSchedule(b, store *bed, seed uint64, size scale) *history {
 		}
 	})
 	for range s.faults {
-		time.Sleep(upTo(random, s.gap))
+		time.Sleep(random.N(s.gap))
 		s.inject(random)
 	}
-	time.Sleep(upTo(random, s.gap))
+	time.Sleep(random.N(s.gap))
 	s.relent(random)
 	calm.Store(true)
 	workers.Wait()
@@ -222,10 +222,6 @@ func (s *schedule) connect(random *rand.Rand) {
 	}
 }
 
-func upTo(random *rand.Rand, d time.Duration) time.Duration {
-	return time.Duration(random.Int64N(int64(d)))
-}
-
 // operate takes one lock of a random kind, works under it, and records it all.
 // The last call of each worker comes after the faults, and must succeed.
 func (s *schedule) operate(worker int, random *rand.Rand, final bool) {
@@ -250,7 +246,7 @@ func (s *schedule) operate(worker int, random *rand.Rand, final bool) {
 			c.kind, opts[0] = "TryLock", MaxWait(0)
 		}
 	case 6:
-		c.minHold = s.work + upTo(random, s.work)
+		c.minHold = s.work + random.N(s.work)
 		opts = append(opts, MinHold(c.minHold))
 	case 8:
 		c.kind, c.wanted, opts = "Shared", append(c.wanted, chaosNames[order[1]]), append(opts, Shared())
@@ -265,7 +261,7 @@ func (s *schedule) operate(worker int, random *rand.Rand, final bool) {
 	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
 	if !final && random.IntN(20) == 0 {
-		defer time.AfterFunc(upTo(random, s.work), cancel).Stop()
+		defer time.AfterFunc(random.N(s.work), cancel).Stop()
 	}
 
 	defer s.history.record(c)
@@ -302,14 +298,14 @@ func (s *schedule) use(l *Lock, c *call, random *rand.Rand) {
 
 // detach reserves the name, resumes it through any client, ends it, and tries the receipt again.
 func (s *schedule) detach(l *Lock, c *call, random *rand.Rand) {
-	d, asked := s.ttl/2+upTo(random, 2*s.ttl), time.Now()
+	d, asked := s.ttl/2+random.N(2*s.ttl), time.Now()
 	receipt, err := l.Detach(s.ctx, d)
 	if err != nil {
 		return
 	}
 	c.reservedUntil = asked.Add(d - 5*time.Millisecond)
 	for ended := false; ; {
-		time.Sleep(upTo(random, s.work))
+		time.Sleep(random.N(s.work))
 		next := &call{worker: c.worker, kind: "Resume", wanted: c.held, resumes: c, afterEnd: ended, began: time.Now()}
 		l, next.err = s.somePeer(random).Resume(s.ctx, receipt, MaxWait(s.ttl), TTL(s.ttl))
 		if next.returned = time.Now(); next.err == nil {
@@ -329,8 +325,8 @@ func (s *schedule) detach(l *Lock, c *call, random *rand.Rand) {
 func (s *schedule) workUnder(l *Lock, c *call, random *rand.Rand) {
 	dally := sync.OnceFunc(func() {
 		if n := s.stalls.Load(); n > 0 && s.stalls.CompareAndSwap(n, n-1) {
-			s.pause(s.peers[c.worker%s.clients], s.ttl/2+upTo(random, 2*s.ttl))
-		} else if time.Sleep(upTo(random, s.work)); random.IntN(10) == 0 {
+			s.pause(s.peers[c.worker%s.clients], s.ttl/2+random.N(2*s.ttl))
+		} else if time.Sleep(random.N(s.work)); random.IntN(10) == 0 {
 			_ = l.Extend(s.ctx)
 		}
 	})

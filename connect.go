@@ -99,8 +99,8 @@ func newClient(sources, cluster []node.Source, given *Config) (*Client, error) {
 	c.quorum = &quorum{prefix: cfg.Prefix, maxTTL: cfg.MaxTTL, ids: script.NewIDs(), now: readClock}
 	c.holds = &holds{quorum: c.quorum, report: c.report, byOwner: map[string]*hold{}}
 	c.quorum.nodes = members.New(sources, cluster, node.Config{
-		Settings: script.Settings{Prefix: cfg.Prefix, Trust: cfg.TrustNodes, Lapse: heartbeatsPerLapse * heartbeat(cfg.NodeTimeout)},
-		MaxTTL:   cfg.MaxTTL, Timeout: cfg.NodeTimeout, IDs: c.quorum.ids,
+		Prefix: cfg.Prefix, Trust: cfg.TrustNodes, Lapse: heartbeatsPerLapse * heartbeat(cfg.NodeTimeout),
+		MaxTTL: cfg.MaxTTL, Timeout: cfg.NodeTimeout, IDs: c.quorum.ids,
 	}, observer{c.lines, c.holds, c.watches, c.report})
 	return c, nil
 }

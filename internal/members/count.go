@@ -43,7 +43,7 @@ type Reply struct {
 func (r Reply) answered() bool { return r.Detail != nil && r.State.Report != nil }
 
 func newCount(r *roster, record *Record) Count {
-	return Count{roster: r, record: record, Tally: vote.Tally{Need: r.need(record), Pending: len(r.nodes)}}
+	return Count{roster: r, record: record, Need: r.need(record), Pending: len(r.nodes)}
 }
 
 // need returns a majority of the record, or before there is one, of the list.

@@ -68,7 +68,7 @@ func surveyOf(s *Set, reports ...script.Report) *Survey {
 		if s.Record().placeOf(report.Nonce) >= 0 {
 			state.Voter, state.Stamp = report.Nonce, s.Record().Stamp
 		}
-		count.Replies = append(count.Replies, Reply{Node: i, Reply: script.Reply{Detail: &script.Detail{State: state}}})
+		count.Replies = append(count.Replies, Reply{Node: i, Detail: &script.Detail{State: state}})
 	}
 	return s.classify(count)
 }

@@ -62,8 +62,8 @@ func excerpt(addrs []string, i int) string {
 		}
 	}
 	addr, query, _ := strings.Cut(addr, "?")
-	if at := strings.LastIndex(addr, "@"); at >= 0 {
-		addr = addr[at+1:]
+	if _, rest, ok := strings.CutLast(addr, "@"); ok {
+		addr = rest
 	} else if _, rest, ok := strings.Cut(addr, "://"); ok {
 		addr = rest
 	}

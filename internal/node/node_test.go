@@ -167,7 +167,7 @@ func TestTimeoutDropsEveryConnectionAndResendsReleases(t *testing.T) {
 }
 
 func TestReleaseDoesNotForgetALaterOwnersRenewal(t *testing.T) {
-	tr := traffic{health: health{voter: "it"}}
+	tr := traffic{voter: "it"}
 	var lane Lane
 	submit := func(kind script.Kind, owner string) *Call {
 		call := &Call{Op: &script.Op{Kind: kind, Owner: owner}, Lane: &lane}
@@ -201,7 +201,7 @@ func TestReleaseDoesNotForgetALaterOwnersRenewal(t *testing.T) {
 }
 
 func TestWaiterThatMovesOnReleasesItsOffer(t *testing.T) {
-	tr, lane := traffic{health: health{voter: "it"}}, Lane{}
+	tr, lane := traffic{voter: "it"}, Lane{}
 	entry := script.Waiter{ID: "w", Callers: 1, Attempt: 1}.Entry()
 	attempt := &Call{Op: &script.Op{Kind: script.Acquire, Owner: "o", Entry: entry}, Lane: &lane}
 	tr.enter(nil, attempt)

@@ -68,7 +68,7 @@ func NewRunner(s Settings, keys Keys, reuse bool) *Runner {
 
 // Audit refuses a server that locks cannot work on.
 func (r *Runner) Audit(ctx context.Context, rdb *redis.Client) error {
-	if r.keys.tagged && strings.ContainsAny(r.keys.prefix[:strings.LastIndex(r.keys.prefix, "{")], "{}") {
+	if prefix, _, _ := strings.CutLast(r.keys.prefix, "{"); r.keys.tagged && strings.ContainsAny(prefix, "{}") {
 		return &ConfigError{Reason: "on a cluster, a brace in Prefix would choose the slot; use a Prefix without one"}
 	}
 	raw, err := rdb.Eval(ctx, audit().text, []string{r.keys.meta}).Slice()
