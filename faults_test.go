@@ -64,7 +64,7 @@ func (c climate) promises() promises {
 // skewClocks sets the nodes' clocks apart before any lock is taken.
 func (s *schedule) skewClocks(random *rand.Rand) {
 	for _, n := range s.nodes {
-		s.must(n.ShiftClock(random.N(s.ttl*9/10)))
+		s.must(n.ShiftClock(random.N(s.ttl * 9 / 10)))
 	}
 }
 
@@ -113,16 +113,16 @@ func (s *schedule) partition(random *rand.Rand) {
 func (s *schedule) garble(random *rand.Rand) {
 	p, nodes, seed := s.somePeer(random), s.some(random), random.Uint64()
 	var calls atomic.Uint64
-	faults := testbed.Faults{Delay: random.N(s.patience/8), Script: func([]string) (fate testbed.Fate) {
+	faults := testbed.Faults{Delay: random.N(s.patience / 8), Script: func([]string) (fate testbed.Fate) {
 		switch random := rand.New(rand.NewPCG(seed, calls.Add(1))); random.IntN(8) {
 		case 0:
 			fate.Delay = random.N(s.patience)
 		case 1:
-			fate.Delay = random.N(3*s.ttl)
+			fate.Delay = random.N(3 * s.ttl)
 		case 2:
 			fate.Repeat = random.N(s.patience)
 		case 3:
-			fate.Repeat = random.N(3*s.ttl)
+			fate.Repeat = random.N(3 * s.ttl)
 		case 4:
 			fate.LoseReply = true
 		}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redlock/redlock/internal/script"
@@ -142,6 +143,7 @@ func TestReleaseReachesANodeThatWasCopiedTo(t *testing.T) {
 		c := b.warm(longTTL)
 		b.must(b.raw(0).Set(b.ctx, "x", "another's", time.Minute).Err()) // so node 0 refuses, and is owed no release
 		l := c.take("x")
+		synctest.Sleep(time.Millisecond) // for that refusal to arrive
 		b.must(b.nodes[0].Flush())
 		c.awaitAllVoting()
 		b.must(l.Unlock())

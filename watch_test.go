@@ -115,7 +115,8 @@ func TestListShowsWhatIsHeldOrReserved(t *testing.T) {
 			!found["a:read"].Shared || !found["a:reserved"].Reserved {
 			b.Fatalf("%+v", found)
 		}
-		for range c.List(b.ctx, "") {
+		for _, err := range c.List(b.ctx, "") {
+			b.must(err)
 			break
 		}
 	})
