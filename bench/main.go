@@ -97,14 +97,16 @@ func run(s settings) error {
 	if s.nodes != nil {
 		chosen = []scenario{{"yours", (*bench).yours}}
 	}
+	var failed error
 	for i, sc := range chosen {
 		b.stage = fmt.Sprintf("%d/%d %s", i+1, len(chosen), sc.name)
 		if err := sc.run(b); err != nil {
-			return fmt.Errorf("%s: %w", sc.name, err)
+			failed = fmt.Errorf("%s: %w", sc.name, err)
+			break
 		}
 	}
 	fmt.Fprintf(os.Stderr, "\r%-79s\r", "")
-	return b.report.write(s.out)
+	return errors.Join(failed, b.report.write(s.out)) // with what was measured before a failure
 }
 
 // A bench is one run of the benchmark.
