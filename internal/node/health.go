@@ -12,6 +12,7 @@ const (
 	firstPatience      = 10 * time.Millisecond  // for a node whose round trip is unknown
 	maxRest            = 100 * time.Millisecond // between tries of a node that fails at once
 	maxPendingReleases = 4096
+	workPerCall        = 200 * time.Microsecond // at most, on a busy machine
 )
 
 // health is what a node's senders know of how it has been answering.
@@ -29,8 +30,8 @@ type health struct {
 	armed           bool
 }
 
-// note records how a batch ended.
-func (n *Node) note(sent time.Time, err error) {
+// note records how a batch of so many calls ended.
+func (n *Node) note(sent time.Time, calls int, err error) {
 	now := time.Now()
 	n.failure, n.silentSince, n.restUntil = err, time.Time{}, time.Time{}
 	if len(n.batches) > 0 {
@@ -46,7 +47,9 @@ func (n *Node) note(sent time.Time, err error) {
 	case n.rtt == 0:
 		n.failures, n.rtt, n.fastest = 0, took, took
 	default:
-		n.failures, n.rtt, n.fastest = 0, n.rtt+(took-n.rtt)/4, min(took, n.fastest+(took-n.fastest)/64)
+		// A large batch is slow on any link. Taking that for distance costs a tenth of the throughput.
+		slower := max(took-time.Duration(calls)*workPerCall-n.fastest, 0)
+		n.failures, n.rtt, n.fastest = 0, n.rtt+(took-n.rtt)/4, min(took, n.fastest+slower/64)
 	}
 }
 

@@ -116,6 +116,21 @@ func TestWaitingCallsShareBatchesAndHoldersGoFirst(t *testing.T) {
 	})
 }
 
+func TestLargeBatchesAreNotTakenForASlowLink(t *testing.T) {
+	withRig(t, 0, func(r *rig) {
+		r.slow(0, 2*time.Millisecond)
+		for range 100 {
+			for range 20 {
+				r.submit(script.Acquire, nil)
+			}
+			synctest.Sleep(time.Millisecond)
+		}
+		if synctest.Sleep(timeout); len(r.replies) != 2001 || r.dials != 1 {
+			r.Fatalf("%d replies over %d connections", len(r.replies), r.dials)
+		}
+	})
+}
+
 func TestReleaseWithdrawsAnAttemptThatWasNotSent(t *testing.T) {
 	withRig(t, 0, func(r *rig) {
 		var lane Lane

@@ -167,7 +167,7 @@ func (s *sender) prepare() bool {
 	n.connecting--
 	failed := err != nil && session.Err() == nil
 	if failed && len(n.batches) == 0 {
-		n.note(began, err)
+		n.note(began, 0, err)
 		done = n.abandon(nil, time.Now(), err)
 	} else if failed { // the calls can go by the connections that work
 		n.mu.Unlock()
@@ -333,7 +333,7 @@ func (s *sender) finish(err error, done []delivery) []delivery {
 	i := slices.Index(n.batches, b)
 	if i >= 0 {
 		n.batches = slices.Delete(n.batches, i, i+1)
-		if n.note(b.sent, err); s.outcome.Heard {
+		if n.note(b.sent, len(b.calls), err); s.outcome.Heard {
 			n.voter = s.outcome.State.Voter
 			n.hasVoted = n.hasVoted || n.voter != ""
 		}

@@ -272,7 +272,10 @@ func (s *child) Save() error {
 	return nil
 }
 
-func (s *child) Flush() error { return ignoreLoading(s.commands("FLUSHALL")) }
+// Flush first ends RefuseWrites, as a restart does. The server would refuse FLUSHALL too.
+func (s *child) Flush() error {
+	return errors.Join(s.RefuseWrites(false), ignoreLoading(s.commands("FLUSHALL")))
+}
 
 func ignoreLoading(err error) error {
 	if err != nil && strings.Contains(err.Error(), "LOADING") {
