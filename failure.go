@@ -22,6 +22,8 @@ type failure struct {
 	retry   time.Duration  // when the first obstacle lapses by itself
 	ahead   int            // waiters
 	silent  bool           // no wake-up will announce its end
+
+	unreleased bool // the claim awaits a hand-off
 }
 
 func (f *failure) Error() string { return f.err.Error() }

@@ -139,3 +139,22 @@ func TestIdleWaitersOnManyNamesCostLittle(t *testing.T) {
 		b.Fail()
 	}
 }
+
+func TestRefusedWaiterGivesBackALateGrant(t *testing.T) {
+	t.Parallel()
+	simulated(t, 3, func(b *bed) {
+		holder, c := b.warm(longTTL), b.warm(longTTL)
+		b.eventually("the subscription", c.listen)
+		holder.cut(0)
+		l := holder.take("x")
+		c.set(testbed.Faults{Delay: 5 * time.Millisecond}, 0) // it grants the name after the others have refused
+		c.begin("x")
+		for range 4 { // at each heartbeat too
+			time.Sleep(c.heartbeat() / 2)
+			if b.copies("x", 0) > 0 {
+				b.Fatal("the waiter keeps the holder off the node")
+			}
+		}
+		b.must(l.Unlock())
+	})
+}

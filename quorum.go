@@ -73,16 +73,14 @@ func (q *quorum) acquire(ctx context.Context, ttl time.Duration, claims ...*clai
 // awaitsHandOff reports whether a refused claim can stay as it is: no node has given it
 // the name, and they may hand it off to this owner.
 func (cl *claim) awaitsHandOff(failed *failure) bool {
-	hasGrant := func(r *members.Round) bool {
-		count := r.Count()
-		return count.Yes+count.Behind > 0
-	}
-	if cl.waiter.Attempt == 0 || failed.outcome != vote.Taken || hasGrant(failed.round) || (cl.last != nil && hasGrant(cl.last)) {
+	if cl.waiter.Attempt == 0 || failed.outcome != vote.Taken || hasGrant(failed.round.Count()) || (cl.last != nil && hasGrant(cl.last.Count())) {
 		return false
 	}
-	cl.last = failed.round
+	cl.last, failed.unreleased = failed.round, true
 	return true
 }
+
+func hasGrant(count members.Count) bool { return count.Yes+count.Behind > 0 }
 
 // propose gets a majority to give the claims' keys and accept one token, no lower than least.
 // fencing.go says why that makes tokens rise.

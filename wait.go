@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock/internal/line"
+	"github.com/redlock/redlock/internal/members"
 	"github.com/redlock/redlock/internal/pace"
 	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/vote"
@@ -44,8 +45,20 @@ func (w *waiter) try(ctx context.Context, entry script.Waiter) (failed *failure)
 	began := time.Now()
 	if w.won, failed = w.goal.try(ctx, entry); failed != nil {
 		w.took = time.Since(began)
+		// Rule give-back-late-grant: a holder on a bare majority could not repair that node.
+		if failed.unreleased {
+			failed.round.Follow(w)
+		}
 	}
 	return failed
+}
+
+// Counted wakes the waiter if a slow node grants what the others have refused. Its
+// next try then releases that. It runs on the node's goroutine.
+func (w *waiter) Counted(count members.Count) {
+	if hasGrant(count) {
+		w.place.Wake()
+	}
 }
 
 // tryNow tries without waiting for a holder. It retries only what should settle

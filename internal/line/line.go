@@ -76,6 +76,9 @@ func (ls *Lines) keyOf(names []string) key {
 // waiter's own goroutine may call it.
 func (w *Waiter) Wakeups() <-chan struct{} { return w.wake }
 
+// Wake signals a waiter that is registered.
+func (w *Waiter) Wake() { pace.Signal(w.wake) }
+
 // compatible reports whether both waiters might be granted at once: as readers,
 // or on different names of a LockAny.
 func (w *Waiter) compatible(other *Waiter) bool {

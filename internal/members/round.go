@@ -17,15 +17,15 @@ type Round struct {
 	set      *Set
 	first    script.Op
 	lanes    *Lanes
-	listener Listener
 	over     bool          // it is only being reviewed
 	progress chan struct{} // signals the goroutine that waits
 
-	mu     sync.Mutex // guards the rest
-	op     *script.Op // as last sent
-	sent   time.Time
-	count  Count
-	enough func(Count) bool // what that goroutine waits for; nil if there is none
+	mu       sync.Mutex // guards the rest
+	op       *script.Op // as last sent
+	sent     time.Time
+	count    Count
+	listener Listener
+	enough   func(Count) bool // what that goroutine waits for; nil if there is none
 }
 
 // A Listener is told of each reply to a round. It must not block.
@@ -68,15 +68,24 @@ func (r *Round) Receive(from int, op *script.Op, reply script.Reply) {
 		return
 	}
 	r.count.add(from, reply, r.sent)
-	count := r.count
+	count, listener := r.count, r.listener
 	done := r.enough != nil && (count.Pending == 0 || r.enough(count) || count.Outdated())
 	r.mu.Unlock()
-	if r.listener != nil {
-		r.listener.Counted(count)
+	if listener != nil {
+		listener.Counted(count)
 	}
 	if done {
 		pace.Signal(r.progress)
 	}
+}
+
+// Follow tells the listener of the count so far, and of each later reply.
+func (r *Round) Follow(listener Listener) {
+	r.mu.Lock()
+	r.listener = listener
+	count := r.count
+	r.mu.Unlock()
+	listener.Counted(count)
 }
 
 // Wait returns the count once it is enough, every node has replied or failed, or
