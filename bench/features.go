@@ -120,7 +120,7 @@ var features = []feature{
 				if err != nil {
 					return err
 				}
-				receipt, err := l.Detach(w.ctx, time.Second)
+				receipt, err := l.Detach(w.ctx, 10*time.Second)
 				if err != nil {
 					return err
 				}

@@ -12,7 +12,7 @@ const (
 	firstPatience      = 10 * time.Millisecond  // for a node whose round trip is unknown
 	maxRest            = 100 * time.Millisecond // between tries of a node that fails at once
 	maxPendingReleases = 4096
-	workPerCall        = 200 * time.Microsecond // at most, on a busy machine
+	smallBatch         = 4 // calls, whose work is nothing beside a slow link
 )
 
 // health is what a node's senders know of how it has been answering.
@@ -47,9 +47,10 @@ func (n *Node) note(sent time.Time, calls int, err error) {
 	case n.rtt == 0:
 		n.failures, n.rtt, n.fastest = 0, took, took
 	default:
-		// A large batch is slow on any link. Taking that for distance costs a tenth of the throughput.
-		slower := max(took-time.Duration(calls)*workPerCall-n.fastest, 0)
-		n.failures, n.rtt, n.fastest = 0, n.rtt+(took-n.rtt)/4, min(took, n.fastest+slower/64)
+		n.failures, n.rtt, n.fastest = 0, n.rtt+(took-n.rtt)/4, min(took, n.fastest)
+		if calls <= smallBatch { // a large one is slow on any link
+			n.fastest += (took - n.fastest) / 64
+		}
 	}
 }
 

@@ -116,19 +116,29 @@ func TestWaitingCallsShareBatchesAndHoldersGoFirst(t *testing.T) {
 	})
 }
 
-func TestLargeBatchesAreNotTakenForASlowLink(t *testing.T) {
-	withRig(t, 0, func(r *rig) {
-		r.slow(0, 2*time.Millisecond)
-		for range 100 {
-			for range 20 {
-				r.submit(script.Acquire, nil)
-			}
-			synctest.Sleep(time.Millisecond)
-		}
-		if synctest.Sleep(timeout); len(r.replies) != 2001 || r.dials != 1 {
-			r.Fatalf("%d replies over %d connections", len(r.replies), r.dials)
-		}
-	})
+func TestLargeBatchesDoNotQueueOnANearNode(t *testing.T) {
+	for _, trip := range []time.Duration{0, time.Millisecond} {
+		t.Run(trip.String(), func(t *testing.T) {
+			withRig(t, trip, func(r *rig) {
+				r.slow(trip, 30*time.Millisecond) // the node's work
+				for range 20 {
+					for range maxBatch {
+						r.submit(script.Release, nil)
+					}
+					synctest.Sleep(25 * time.Millisecond)
+					r.Node.mu.Lock()
+					calls := r.callsInFlight()
+					r.Node.mu.Unlock()
+					if calls >= 2*maxBatch {
+						r.Fatalf("%d calls are in flight", calls)
+					}
+				}
+				if synctest.Sleep(timeout); len(r.replies) != 1+20*maxBatch {
+					r.Fatalf("%d replies", len(r.replies))
+				}
+			})
+		})
+	}
 }
 
 func TestReleaseWithdrawsAnAttemptThatWasNotSent(t *testing.T) {

@@ -18,6 +18,10 @@ const (
 	maxSenders = 8       // batches on their way at once, so that a slow link does not cost two round trips
 	maxBacklog = 1 << 18 // calls that wait for a sender, and are not urgent
 
+	// What a call takes a node: a plain one at best, and a reader's on a busy machine.
+	leastWork = 10 * time.Microsecond
+	mostWork  = 300 * time.Microsecond
+
 	slowLink  = 500 * time.Microsecond
 	idleLimit = 30 * time.Second // after which all senders but one end
 )
@@ -45,6 +49,13 @@ type traffic struct {
 }
 
 func (t *traffic) hasWork() bool { return t.backlog.len()+len(t.batches)+len(t.pendingReleases) > 0 }
+
+func (t *traffic) callsInFlight() (calls int) {
+	for _, b := range t.batches {
+		calls += len(b.calls)
+	}
+	return calls
+}
 
 // A batch is calls that await their replies.
 type batch struct {
@@ -117,16 +128,16 @@ func (n *Node) wakeSender() {
 }
 
 // hasRoom reports whether another batch may leave before those under way are
-// back. On a slow link that saves a round trip. On a fast one it only makes the
-// batches smaller, unless a batch is stuck. A node that has never answered gets
-// one: if it is frozen, Dial's read then holds back the locks, and Close owes it
-// nothing.
+// back. On a slow link that saves a round trip, until the node has work for all of
+// one. Beyond that, unless a batch is stuck, they would only queue on the node, where
+// their time runs out. A node that has never answered gets one: if it is frozen,
+// Dial's read then holds back the locks, and Close owes it nothing.
 func (n *Node) hasRoom() bool {
 	if len(n.batches) == 0 {
 		return n.connecting == 0 || len(n.idle) > 0
 	}
-	waited := n.submitted.Sub(n.batches[len(n.batches)-1].sent)
-	return n.rtt > 0 && (n.fastest > slowLink || waited > n.patience())
+	calls, waited := time.Duration(n.callsInFlight()), n.submitted.Sub(n.batches[len(n.batches)-1].sent)
+	return n.rtt > 0 && (n.fastest > slowLink+calls*leastWork || waited > n.patience()+calls*mostWork)
 }
 
 func (s *sender) run() {
