@@ -115,12 +115,19 @@ func adaptRedsync(pools []redsyncredis.Pool, closeAll func(), opts ...redsync.Op
 	}
 }
 
-func openRedsync(t *trial) (client, error) {
+// redsyncClients returns a go-redis client for each node, or one for a cluster.
+func redsyncClients(t *trial) (clients []redis.UniversalClient) {
 	if t.cluster {
-		rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: t.addrs})
-		return adaptRedsync([]redsyncredis.Pool{goredis.NewPool(rdb)}, func() { _ = rdb.Close() }), nil
+		return append(clients, redis.NewClusterClient(&redis.ClusterOptions{Addrs: t.addrs}))
 	}
-	clients := t.connect()
+	for _, rdb := range t.connect() {
+		clients = append(clients, rdb)
+	}
+	return clients
+}
+
+func openRedsync(t *trial) (client, error) {
+	clients := redsyncClients(t)
 	var pools []redsyncredis.Pool
 	for _, rdb := range clients {
 		pools = append(pools, goredis.NewPool(rdb))
@@ -130,7 +137,7 @@ func openRedsync(t *trial) (client, error) {
 
 func openPipelined(options *redis.AutoPipelineOptions) func(*trial) (client, error) {
 	return func(t *trial) (client, error) {
-		clients := t.connect()
+		clients := redsyncClients(t)
 		var pools []redsyncredis.Pool
 		for _, rdb := range clients {
 			pipeline, err := rdb.AutoPipelineWithOptions(options)

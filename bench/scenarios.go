@@ -68,12 +68,12 @@ func (b *bench) throughput() error {
 }
 
 func (b *bench) oneNode() error {
-	model := load{nodes: 1, contenders: []contender{ours, plain, duplex, onRueidis}}
+	model := load{nodes: 1, contenders: redisLocks}
 	return b.compare("one", "One node", []column{pairs, p50, p99}, append(distinct(model), handOffs(model, time.Millisecond))...)
 }
 
 func (b *bench) cluster() error {
-	model := load{onCluster: true, contenders: []contender{ours, plain, onRueidis}}
+	model := load{onCluster: true, contenders: redisLocks}
 	return b.compare("cluster", "A cluster of three masters, where redsync asks one and redlock all three", []column{pairs, p50, p99}, append(distinct(model), handOffs(model, time.Millisecond))...)
 }
 
@@ -131,9 +131,9 @@ func (b *bench) faults() error {
 }
 
 func (b *bench) contention() error {
-	model := load{contenders: []contender{ours, plain, onRueidis, etcdMutex}}
+	model := load{contenders: append(redisLocks, etcdMutex)}
 	slow := load{title: "8 clients on 2 ms links, 1ms hold", delays: slices.Repeat([]time.Duration{2 * time.Millisecond}, 5), clients: 8, callers: 1,
-		hold: time.Millisecond, windows: 2, contenders: []contender{ours, plain, onRueidis}}
+		hold: time.Millisecond, windows: 2, contenders: redisLocks}
 	return b.compare("contention", "Hand-offs, five nodes", []column{pairs, p50, p99, unevenness}, handOffs(model, time.Millisecond), handOffs(model, 10*time.Microsecond), slow)
 }
 

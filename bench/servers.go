@@ -101,7 +101,7 @@ func (s *servers) connect() (clients []*redis.Client) {
 	return clients
 }
 
-func closeAll(clients []*redis.Client) {
+func closeAll[C redis.UniversalClient](clients []C) {
 	for _, rdb := range clients {
 		_ = rdb.Close()
 	}
