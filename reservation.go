@@ -208,6 +208,8 @@ func (res *reservation) store(ctx context.Context, h *hold, d time.Duration, voi
 	q := h.client.quorum
 	res.until = time.Now().Add(d)
 	res.latest = later(res.latest, res.until)
+	// Rule whole-milliseconds: a node rounds its clock down, and would end it that much early.
+	lasts := d + time.Millisecond
 	step := &script.Step{}
 	if void {
 		step.Void = q.markerMillis(res.latest)
@@ -215,7 +217,7 @@ func (res *reservation) store(ctx context.Context, h *hold, d time.Duration, voi
 	try := func() error {
 		var rounds []*members.Round
 		for _, l := range h.leases {
-			op := l.claim.op(script.Reserve, d, res.token)
+			op := l.claim.op(script.Reserve, lasts, res.token)
 			op.Reservation, op.About, op.Step = cmp.Or(res.id, op.Owner), cmp.Or(res.about, op.About), step
 			rounds = append(rounds, q.nodes.Start(op, &l.claim.lanes, time.Now(), nil))
 		}

@@ -211,6 +211,18 @@ func TestDetachCanBeTriedAgain(t *testing.T) {
 	})
 }
 
+func TestMinHoldIsNotRoundedDown(t *testing.T) {
+	t.Parallel()
+	simulated(t, 1, func(b *bed) {
+		c := b.warm()
+		time.Sleep(time.Until(time.Now().Truncate(time.Millisecond).Add(1900 * time.Microsecond)))
+		b.must(c.take("x", MinHold(time.Second)).Unlock())
+		time.Sleep(time.Second - time.Microsecond)
+		_, err := c.TryLock(b.ctx, "x")
+		b.is(err, ErrTaken)
+	})
+}
+
 func TestDetachAfterAPauseFails(t *testing.T) {
 	t.Parallel()
 	simulated(t, 1, func(b *bed) {

@@ -136,6 +136,7 @@ var rules = []rule{
 	{"Resume heeds any marker", "TestEndedReservationDoesNotComeBack", []change{skip("resume-heeds-markers")}},
 	{"Resume looks again under the lock", "TestResumeLooksAgainUnderTheLock", []change{skip("resume-looks-under-lock")}},
 	{"Resume writes the reservation back", "TestResumeWritesTheReservationBack", []change{skip("resume-writes-back")}},
+	{"A reservation is not rounded down", "TestMinHoldIsNotRoundedDown", []change{use("whole-milliseconds", "d")}},
 	{"Break looks again after its markers", "TestBrokenReservationDoesNotComeBackLonger", []change{also("break-looks-again", "return nil")}},
 	{"A bearer looks for a Break before it lengthens", "TestBrokenReservationDoesNotComeBackLonger", []change{skip("lengthen-looks-for-break")}},
 	{"Watch never goes back", "TestWatchNeverGoesBack", []change{use("watch-tokens-rise", "false")}},
