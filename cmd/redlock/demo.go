@@ -28,9 +28,7 @@ func demoCommand() *cobra.Command {
 		Short: "Watch the lock survive failures, on embedded nodes",
 		Args:  arguments(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, cancel := context.WithTimeout(cmd.Context(), 14*time.Second)
-			defer cancel()
-			return exitFor(runDemo(ctx), exitFailure)
+			return exitFor(runDemo(cmd.Context()), exitFailure)
 		},
 	}
 }
@@ -105,7 +103,7 @@ func (d *demo) work(ctx context.Context, who string) error {
 		defer link.Close()
 		links, addrs = append(links, link), append(addrs, link.Addr())
 	}
-	locks, err := redlock.Dial(ctx, addrs, &redlock.Config{
+	locks, err := redlock.Open(addrs, &redlock.Config{
 		MaxTTL: demoTTL, NodeTimeout: demoTTL / 4, Logger: slog.New(slog.DiscardHandler),
 		OnEvent: func(e redlock.Event) {
 			if e.Kind == redlock.EventNodeBack && e.Node == addrs[3] {
