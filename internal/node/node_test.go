@@ -141,6 +141,24 @@ func TestLargeBatchesDoNotQueueOnANearNode(t *testing.T) {
 	}
 }
 
+func TestSendersThatConnectTogetherShareTheRoom(t *testing.T) {
+	withRig(t, time.Millisecond, func(r *rig) {
+		r.slow(time.Millisecond, 30*time.Millisecond)
+		r.submit(script.Release, nil) // which leaves room
+		synctest.Wait()
+		for range maxSenders * maxBatch {
+			r.submit(script.Release, nil)
+			synctest.Wait()
+		}
+		synctest.Sleep(50 * time.Millisecond) // for them to connect
+		r.Node.mu.Lock()
+		defer r.Node.mu.Unlock()
+		if calls := r.callsInFlight(); calls < maxBatch || calls >= 2*maxBatch {
+			r.Fatalf("%d calls are in flight", calls)
+		}
+	})
+}
+
 func TestReleaseWithdrawsAnAttemptThatWasNotSent(t *testing.T) {
 	withRig(t, 0, func(r *rig) {
 		var lane Lane

@@ -243,6 +243,9 @@ func (s *sender) fill() bool {
 		n.mu.Lock()
 	}
 	n.senderWoken = false
+	if len(n.batches) > 0 && !n.hasRoom() { // others have used it while this sender connected
+		return false
+	}
 	clear(b.calls)
 	b.calls, s.ops = b.calls[:0], s.ops[:0]
 	for n.backlog.len() > 0 && len(b.calls) < maxBatch {
