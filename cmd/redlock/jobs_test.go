@@ -137,6 +137,8 @@ func TestStatusOfPatternsAndSlots(t *testing.T) {
 func TestChangingNodes(t *testing.T) {
 	t.Parallel()
 	s := newShell(t)
+	// The holder's list lacks the added node, so it has no majority from the kill to the removal.
+	s.env = append(s.env, "REDLOCK_MAX_TTL=1m")
 	holder, added, removed := s.hold("x"), testbed.ForTest(t, 1)[0].Addr(), s.nodes[0].Addr()
 	s.expect("redlock nodes init", exitFailure, "is held by")
 	s.expect("redlock nodes add "+added, exitRefused, "not in this client's list")

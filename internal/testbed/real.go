@@ -89,7 +89,8 @@ type Port struct {
 // ReservePort returns a free port.
 func ReservePort() (*Port, error) {
 	for range 100 {
-		p := &Port{Number: 12000 + rand.N(18000)}
+		// A cluster's bus, 10,000 higher, then meets neither these nor the ports of outgoing connections.
+		p := &Port{Number: 12000 + rand.N(10000)}
 		twin, err := net.ListenPacket("udp", p.Addr())
 		if err != nil {
 			continue
