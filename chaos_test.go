@@ -58,10 +58,11 @@ func TestChaos(t *testing.T) {
 	first := firstSeed()
 	for seed, end := first, time.Now().Add(*chaosSoak); (seed < first+uint64(len(climates)) || time.Now().Before(end)) && !t.Failed(); seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			if *chaosSoak == 0 && climateOf(seed).losses != oneAtATime { // other schedules would starve its renewals
+			climate, start := climateOf(seed), func(n int) (testbed.Nodes, error) { return testbed.Real(n) }
+			// Other schedules would starve the renewals and heartbeats that these promises rest on.
+			if *chaosSoak == 0 && climate.losses != oneAtATime && !climate.calm {
 				t.Parallel()
 			}
-			climate, start := climateOf(seed), func(n int) (testbed.Nodes, error) { return testbed.Real(n) }
 			if climate.clocks != steady {
 				testbed.Need(t, testbed.CanShiftClocks())
 				start = testbed.RealWithClocks
