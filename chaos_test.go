@@ -60,7 +60,7 @@ func TestChaos(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			climate, start := climateOf(seed), func(n int) (testbed.Nodes, error) { return testbed.Real(n) }
 			// Other schedules would starve the renewals and heartbeats that these promises rest on.
-			if *chaosSoak == 0 && climate.losses != oneAtATime && !climate.calm {
+			if p := climate.promises(); *chaosSoak == 0 && !p.keeping && !p.fairness {
 				t.Parallel()
 			}
 			if climate.clocks != steady {

@@ -93,6 +93,12 @@ func (r *rig) expect(calls string) {
 	r.calls = nil
 }
 
+func (r *rig) inFlight() int {
+	r.Node.mu.Lock()
+	defer r.Node.mu.Unlock()
+	return r.callsInFlight()
+}
+
 // whileBusy runs f while a batch is under way.
 func (r *rig) whileBusy(f func()) {
 	r.slow(0, time.Millisecond)
@@ -126,10 +132,7 @@ func TestLargeBatchesDoNotQueueOnANearNode(t *testing.T) {
 						r.submit(script.Release, nil)
 					}
 					synctest.Sleep(25 * time.Millisecond)
-					r.Node.mu.Lock()
-					calls := r.callsInFlight()
-					r.Node.mu.Unlock()
-					if calls >= 2*maxBatch {
+					if calls := r.inFlight(); calls >= 2*maxBatch {
 						r.Fatalf("%d calls are in flight", calls)
 					}
 				}
@@ -151,9 +154,7 @@ func TestSendersThatConnectTogetherShareTheRoom(t *testing.T) {
 			synctest.Wait()
 		}
 		synctest.Sleep(50 * time.Millisecond) // for them to connect
-		r.Node.mu.Lock()
-		defer r.Node.mu.Unlock()
-		if calls := r.callsInFlight(); calls < maxBatch || calls >= 2*maxBatch {
+		if calls := r.inFlight(); calls < maxBatch || calls >= 2*maxBatch {
 			r.Fatalf("%d calls are in flight", calls)
 		}
 	})
