@@ -33,6 +33,7 @@ func takeAll(caller context.Context, r *request, h *hold) *failure {
 		if failed.outcome == vote.Misconfigured || failed.outcome == vote.Open {
 			return failed
 		}
+		r.last = failed // the reason to give, if the wait ends before another answer
 		next := some[failed.granted]
 		rest, window = rest[failed.granted+1:], failed.granted+1
 		if failed := r.wait(ctx, h, &oneName{request: r, claim: next}, []string{next.name}); failed != nil {

@@ -67,6 +67,18 @@ func TestLockAllIsAllOrNone(t *testing.T) {
 	})
 }
 
+func TestLockAllNamesTheHolderAfterOneRefusal(t *testing.T) {
+	t.Parallel()
+	everywhere(t, 3, func(b *bed) {
+		holder, c := b.warm(longTTL), b.warm(longTTL)
+		holder.take("b")
+		c.set(testbed.Faults{Delay: 100 * time.Millisecond}) // its time is up after the first attempt
+		_, err := c.LockAll(b.ctx, []string{"a", "b"}, MaxWait(50*time.Millisecond))
+		b.is(err, ErrTaken)
+		b.says(err, holder.cfg.Label)
+	})
+}
+
 func TestLockAllRaisesEveryName(t *testing.T) {
 	t.Parallel()
 	for _, high := range []string{"a", "b"} {
