@@ -29,7 +29,20 @@ func TestMain(m *testing.M) {
 	logging.Disable()
 	testbed.RunManyAtOnce()
 	debug.SetGCPercent(600) // miniredis builds a Lua machine for each call
-	goleak.VerifyTestMain(m)
+	goleak.VerifyTestMain(outlastingProbes{m})
+}
+
+// outlastingProbes gives go-redis's dial probe, and nothing else, time to end. It
+// sleeps for a second before it sees that its client was closed.
+type outlastingProbes struct{ *testing.M }
+
+func (m outlastingProbes) Run() int {
+	status := m.M.Run()
+	probe := goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial")
+	if goleak.Find() != nil && goleak.Find(probe) == nil {
+		time.Sleep(time.Second)
+	}
+	return status
 }
 
 var quiet = slog.New(slog.DiscardHandler)
