@@ -248,12 +248,15 @@ type renewal struct {
 
 func (r *renewal) Counted(count members.Count) { r.hold.countRenewal(r.lease, r.sent, count) }
 
-// fillGaps renews the hold shortly if rivals kept it off some nodes. Those would go on
-// pointing the waiters of a LockAny to its name.
-func (h *hold) fillGaps(grant *members.Round) {
-	time.AfterFunc(stragglers, func() {
-		if grant.Count().No > 0 {
-			h.renewSoon()
+// fillGaps renews a hold of one name, at growing intervals, while rivals keep it off some nodes.
+func (h *hold) fillGaps(round *members.Round, delay time.Duration) {
+	time.AfterFunc(delay, func() {
+		switch count := round.Count(); {
+		case delay > h.terms.ttl/3 || h.ended() != nil:
+		case count.No > 0:
+			h.fillGaps(h.renew(h.leases[0], h.now()), 2*delay)
+		case count.Pending > 0:
+			h.fillGaps(round, 2*delay)
 		}
 	})
 }

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/redlock/redlock/internal/testbed"
 )
 
@@ -110,6 +112,20 @@ func TestLockAllOfTheMostNames(t *testing.T) {
 	b.must(errors.Join(l.Extend(b.ctx), l.Unlock()))
 }
 
+func TestLockAnyFillsTheGapOnASlowNode(t *testing.T) {
+	t.Parallel()
+	everywhere(t, 3, func(b *bed) {
+		c, rdb, slots := b.warm(longTTL), b.raw(0), names("slot", 2)
+		for _, name := range slots {
+			b.must(rdb.Set(b.ctx, name, "a rival's attempt", 500*time.Millisecond).Err())
+		}
+		c.set(testbed.Faults{Delay: 20 * time.Millisecond}, 0)
+		l, err := c.LockAny(b.ctx, slots, TTL(time.Minute))
+		b.must(err)
+		b.within(10*time.Second, "the copy, before the first renewal", func() bool { return rdb.HExists(b.ctx, metaKey, "="+l.Name()).Val() })
+	})
+}
+
 func TestLockAnyIsASemaphore(t *testing.T) {
 	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
@@ -133,8 +149,12 @@ func TestLockAnyIsASemaphore(t *testing.T) {
 			calls = append(calls, b.begin(func() (*Lock, error) { return c.LockAny(b.ctx, slots) }))
 			p[0].awaitWaiters(slots[0], i+1)
 		}
+		nodes := []*redis.Client{b.raw(0), b.raw(1), b.raw(2)}
+		lacksASlot := func(rdb *redis.Client) bool { return rdb.Exists(b.ctx, slots...).Val() < int64(len(slots)) }
 		began := time.Now()
 		for i, call := range calls {
+			// A node that a grant has not reached yet counts one free name too many.
+			b.eventually("every copy", func() bool { return !b.real || !slices.ContainsFunc(nodes, lacksASlot) })
 			b.must(held[i].Unlock())
 			if got := call.granted().Name(); got != held[i].Name() {
 				b.Fatalf("took %s, want %s", got, held[i].Name())

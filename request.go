@@ -161,7 +161,8 @@ func (r *request) wait(ctx context.Context, h *hold, g goal, names []string) (fa
 	if failed == nil {
 		h.add(w.won.grant, w.won.claim)
 		if len(names) > 1 {
-			h.fillGaps(w.won.grant.first)
+			// Rule fill-gaps: a node that takes the name for free admits waiters out of turn.
+			h.fillGaps(w.won.grant.first, stragglers)
 			h.onRelease = func() { r.lines.Offer(names, h.name()) }
 		}
 	}

@@ -150,6 +150,7 @@ var rules = []rule{
 	{"A hand-off needs a majority for one token", "internal/members/TestHandOffNeedsOneTokenUnderAKnownRecord", []change{use("hand-off-one-token", "true")}},
 	{"A waiter ignores votes of a newer record", "internal/members/TestHandOffNeedsOneTokenUnderAKnownRecord", []change{use("hand-off-by-record", "true")}},
 	{"A hand-off answers the latest attempt", "TestVotesForAnEarlierAttemptDoNotCount", []change{use("hand-off-answers-attempt", "m.Kind != script.Vote")}},
+	{"A LockAny's hold gets onto every node", "TestLockAnyFillsTheGapOnASlowNode", []change{skip("fill-gaps")}},
 	{"A refused waiter gives back a late grant", "TestRefusedWaiterGivesBackALateGrant", []change{skip("give-back-late-grant")}},
 	{"A waiter that may get a hand-off releases it", "internal/node/TestWaiterThatMovesOnReleasesItsOffer", []change{use("hand-off-may-follow", "false")}},
 }
