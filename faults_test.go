@@ -319,10 +319,23 @@ func (s *schedule) relent(random *rand.Rand) {
 		s.stuck.Store(err != nil)
 	} else if s.losses == oneAtATime {
 		return
-	} else if frozen := random.Perm(len(s.nodes))[:random.IntN((len(s.nodes)+1)/2)]; !s.calm && len(frozen) > 0 {
+	} else if frozen := random.Perm(len(s.nodes))[:random.IntN((len(s.nodes)+1)/2)]; !s.calm && len(frozen) > 0 && !s.dividesSets(frozen) {
 		s.history.fault("freeze nodes %v for good", frozen)
 		for _, i := range frozen {
 			s.nodes[i].Freeze()
 		}
 	}
+}
+
+// dividesSets reports whether the nodes other than these belong to several sets, of which none
+// has a majority. That looks like a wrong list, so it waits for the rest or for an operator.
+func (s *schedule) dividesSets(without []int) bool {
+	members, most := map[string]int{}, 0
+	for i := range s.nodes {
+		if set := script.Stamp(s.raw(i).HGet(s.ctx, metaKey, "stamp").Val()).Set(); set != "" && !slices.Contains(without, i) {
+			members[set]++
+			most = max(most, members[set])
+		}
+	}
+	return len(members) > 1 && most < vote.Majority(len(s.nodes))
 }

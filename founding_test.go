@@ -101,6 +101,29 @@ func TestNodesThatWereOutAtDifferentTimesAreNoMajority(t *testing.T) {
 	})
 }
 
+func TestNodeOfAnEarlierSetMakesNoMajority(t *testing.T) {
+	t.Parallel()
+	everywhere(t, 3, func(b *bed) {
+		b.must(b.nodes[2].Save())
+		for _, n := range b.nodes {
+			b.must(n.Flush())
+		}
+		b.found()
+		c := b.warm()
+		before := c.token("x")
+		c.cut(1)
+		b.must(b.nodes[2].Restore())
+		_, err := c.Lock(b.ctx, "x", MaxWait(3*testTTL))
+		b.is(err, ErrNoQuorum)
+		b.says(err, "another set")
+
+		b.must(b.nodes[2].Flush()) // the operator's remedy
+		if after := c.token("x"); after <= before {
+			b.Fatalf("token %d after %d", after, before)
+		}
+	})
+}
+
 func TestSilentNodeJoinsASetThatWasFoundedAnew(t *testing.T) {
 	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
