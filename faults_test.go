@@ -332,7 +332,10 @@ func (s *schedule) relent(random *rand.Rand) {
 func (s *schedule) dividesSets(without []int) bool {
 	members, most := map[string]int{}, 0
 	for i := range s.nodes {
-		if set := script.Stamp(s.raw(i).HGet(s.ctx, metaKey, "stamp").Val()).Set(); set != "" && !slices.Contains(without, i) {
+		if slices.Contains(without, i) {
+			continue
+		}
+		if set := script.Stamp(s.raw(i).HGet(s.ctx, metaKey, "stamp").Val()).Set(); set != "" {
 			members[set]++
 			most = max(most, members[set])
 		}

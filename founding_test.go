@@ -101,14 +101,19 @@ func TestNodesThatWereOutAtDifferentTimesAreNoMajority(t *testing.T) {
 	})
 }
 
+// wipeAndFound flushes every node, and founds another set on them.
+func (b *bed) wipeAndFound() {
+	for _, n := range b.nodes {
+		b.must(n.Flush())
+	}
+	b.admitAll()
+}
+
 func TestNodeOfAnEarlierSetMakesNoMajority(t *testing.T) {
 	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		b.must(b.nodes[2].Save())
-		for _, n := range b.nodes {
-			b.must(n.Flush())
-		}
-		b.found()
+		b.wipeAndFound()
 		c := b.warm()
 		before := c.token("x")
 		c.cut(1)
@@ -143,10 +148,7 @@ func TestNodeWithTheFileOfAnEarlierSetRecovers(t *testing.T) {
 	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		b.must(b.nodes[0].Save())
-		for _, n := range b.nodes {
-			b.must(n.Flush())
-		}
-		b.admitAll()
+		b.wipeAndFound()
 		b.must(b.nodes[0].Restore())
 		b.client().awaitAllVoting()
 	})
@@ -156,10 +158,7 @@ func TestClientLeavesASetThatNoNodeHasAnyMore(t *testing.T) {
 	t.Parallel()
 	everywhere(t, 3, func(b *bed) {
 		old := b.warm()
-		for _, n := range b.nodes {
-			b.must(n.Flush())
-		}
-		b.admitAll()
+		b.wipeAndFound()
 		b.must(b.nodes[1].Flush())
 		b.nodes[2].Kill()
 		old.take("x", MaxWait(20*time.Second))
