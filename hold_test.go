@@ -243,8 +243,16 @@ func TestFailedMinHoldDoesNotBlockTheName(t *testing.T) {
 	t.Run("its renewal comes twice after its release", func(t *testing.T) {
 		everywhere(t, 3, func(b *bed) {
 			c := b.warm()
-			c.onFirst("reserve", testbed.Fate{Delay: 700 * time.Millisecond, Repeat: 10 * time.Millisecond})
+			returned := make(chan struct{})
+			c.set(testbed.Faults{Script: func(args []string) testbed.Fate {
+				if script.NameOf(args[1]) != "reserve" {
+					return testbed.Fate{}
+				}
+				<-returned // a busy client would still count an answer that was only late
+				return testbed.Fate{Delay: 200 * time.Millisecond, Repeat: 10 * time.Millisecond}
+			}})
 			_, err := c.TryLock(b.ctx, "job", MinHold(time.Hour))
+			close(returned)
 			b.is(err, ErrNoQuorum)
 			time.Sleep(500 * time.Millisecond)
 			b.warm().take("job", MaxWait(2*testTTL))
